@@ -1,0 +1,1 @@
+"""The outside world: settings, object storage and the database."""

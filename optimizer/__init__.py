@@ -1,0 +1,1 @@
+"""The core: model files, shapes, the matcher, passes and verification."""

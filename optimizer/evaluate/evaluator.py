@@ -1,0 +1,75 @@
+"""Compute a node with our own kernel if there is one, and else with ONNX Runtime."""
+
+from functools import partial
+
+import numpy as np
+from onnx import GraphProto, ModelProto, ValueInfoProto, helper
+
+from optimizer.errors import NotKnown
+from optimizer.evaluate.kernels import ARITHMETIC, MOVING, TRANSCENDENTAL, Kernel, data_inputs
+from optimizer.files.encode import encode_alone, encode_tensor
+from optimizer.ir import Node, Tensor, dtypes
+from optimizer.ir.constants import constant_data
+from optimizer.ir.tensor import ArrayTensor, derive
+
+_RUNTIME_LIMIT_BYTES = 32 << 20  # the runtime holds several copies of what it is given
+
+
+def evaluate(node: Node) -> list[Tensor]:
+    """One tensor for each output. Raises NotKnown if the node is best left to run, or to fail, with the model."""
+    if node.op == "Constant":
+        if (data := constant_data(node)) is None:
+            raise NotKnown
+        return [data]
+    kernel = _kernel_for(node)
+    if kernel is None:
+        return _run_in_runtime(node)
+    output = node.output
+    sources = [value.data for value in data_inputs(node)]
+    result = derive(output.dtype, output.static_shape, partial(kernel, node), sources)
+    if output.dtype == dtypes.FLOAT16 and node.op not in MOVING and node.op != "Cast":
+        # The runtime computes half-precision chains in single precision, where this may be finite.
+        overflows = not np.isfinite(result.array()).all()
+        if overflows and all(np.isfinite(source.array()).all() for source in sources):
+            raise NotKnown
+    return [result]
+
+
+def _kernel_for(node: Node) -> Kernel | None:
+    op = node.op
+    if not all(value.dtype in dtypes.NATIVE for value in (*node, *node.outputs)):
+        return None
+    if op == "Gather":
+        size, indices = node[0].size(node.get("axis")), node[1].array
+        if indices.size and not (-size <= indices.min() and indices.max() < size):
+            raise NotKnown
+    elif op in ("Div", "Mod") and node.output.dtype in dtypes.INTEGERS and not node[1].array.all():
+        raise NotKnown
+    elif op == "Cast" and node[0].dtype in dtypes.FLOATS and node.output.dtype in dtypes.INTEGERS:
+        limits, source = np.iinfo(dtypes.to_numpy(node.output.dtype)), node[0].array.astype(np.float64)
+        if not ((source > limits.min - 1) & (source < limits.max + 1)).all():
+            raise NotKnown  # undefined, so it depends on the machine
+    if op in TRANSCENDENTAL and node.output.dtype in dtypes.FLOATS:
+        return TRANSCENDENTAL[op]
+    return MOVING.get(op) or ARITHMETIC.get(op)
+
+
+def _run_in_runtime(node: Node) -> list[Tensor]:
+    inputs = {value.name: value.data for value in node}
+    wanted = [value for value in node.outputs if value.name]
+    is_plain = all(value.dtype in dtypes.NATIVE for value in wanted)
+    if not is_plain or "::" in node.op or sum(tensor.nbytes for tensor in inputs.values()) > _RUNTIME_LIMIT_BYTES:
+        raise NotKnown
+    from optimizer.runtime import open_session
+
+    graph = GraphProto(name="fold", node=[encode_alone(node)], output=[ValueInfoProto(name=v.name) for v in wanted])
+    for name, tensor in inputs.items():
+        graph.initializer.append(encode_tensor(tensor))
+        graph.initializer[-1].name = name
+    opsets = [helper.make_opsetid("", node.opset)]
+    model = ModelProto(ir_version=max(4, helper.find_min_ir_version_for(opsets)), opset_import=opsets, graph=graph)
+    try:
+        arrays = iter(open_session(model.SerializeToString(), optimize=False).run(None, {}))
+    except Exception as error:  # the runtime's exceptions share no base class
+        raise NotKnown from error
+    return [ArrayTensor(next(arrays) if value.name else np.empty(0)) for value in node.outputs]

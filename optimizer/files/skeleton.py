@@ -1,0 +1,98 @@
+"""A model file's message without its weights, which become references to where they lie."""
+
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+
+from google.protobuf.message import DecodeError, Message
+from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto
+
+from optimizer.errors import ModelError
+from optimizer.files.wire import LENGTH_DELIMITED, Field, Source, Spliced, splice
+from optimizer.ir.tensor import LARGE_BYTES
+
+THIS_FILE = "\0"
+"""The location of weights that lie in the model file itself. No real path can be mistaken for it."""
+
+_LFS_POINTER = b"version https://git-lfs"
+# Packed floats and doubles are laid out just as raw data is. Integers are varints, and stay in the message.
+_RAW_FIELDS = {
+    TensorProto.RAW_DATA_FIELD_NUMBER: None,
+    TensorProto.FLOAT_DATA_FIELD_NUMBER: TensorProto.FLOAT,
+    TensorProto.DOUBLE_DATA_FIELD_NUMBER: TensorProto.DOUBLE,
+}
+
+
+def read_skeleton(path: Path) -> ModelProto:
+    try:
+        with open(path, "rb") as stream:
+            source = Source(stream)
+            if source.read(0, len(_LFS_POINTER)) == _LFS_POINTER:
+                raise ModelError("the file is a Git LFS pointer and not a model; `git lfs pull` fetches the model")
+            if not source.size:
+                raise ModelError("the file is empty")
+            spliced = splice(source, LARGE_BYTES, lambda _: True, lambda field: _as_reference(source, field))
+        proto = ModelProto.FromString(b"".join(spliced.pieces))
+    except DecodeError as error:
+        raise ModelError(f"the file is truncated, damaged or not an ONNX model ({error})") from error
+    except OSError as error:
+        raise ModelError(f"cannot read {path}: {error.strerror}") from error
+    if not proto.HasField("graph") or not proto.ir_version or not proto.opset_import:
+        raise ModelError("the file is truncated or not an ONNX model (it lacks a graph or its versions)")
+    return proto
+
+
+def data_locations(path: Path) -> list[str]:
+    """The external-data files that a model names, as paths below its folder."""
+    proto = read_skeleton(path)
+    tensors = (tensor for part in (proto.graph, *proto.functions) for tensor in _tensors(part))
+    locations = {reference_of(tensor)[0] for tensor in tensors if tensor.data_location == TensorProto.EXTERNAL}
+    return sorted(locations - {THIS_FILE})
+
+
+def reference_of(tensor: TensorProto) -> tuple[str, int, int | None]:
+    """The location, offset and length of an external tensor."""
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    written = entries.get("location", "")
+    location = PurePosixPath(written.replace("\\", "/"))
+    if location.is_absolute() or ".." in location.parts or written[1:2] == ":":
+        raise ModelError(f"tensor {tensor.name!r} has its data at {written!r}, outside the model's folder")
+    offset, length = entries.get("offset") or "0", entries.get("length")
+    is_path = location.parts and (written == THIS_FILE or THIS_FILE not in written)
+    if not is_path or not offset.isdecimal() or (length and not length.isdecimal()):
+        raise ModelError(f"tensor {tensor.name!r} has a malformed reference to external data")
+    return str(location), int(offset), int(length) if length else None
+
+
+def refer(tensor: TensorProto, location: str, offset: int, length: int) -> None:
+    tensor.data_location = TensorProto.EXTERNAL
+    for key, value in (("location", location), ("offset", offset), ("length", length)):
+        tensor.external_data.add(key=key, value=str(value))
+
+
+def _as_reference(source: Source, tensor: Field) -> Spliced[bytes] | None:
+    found = [field for field in source.fields(tensor.payload, tensor.end) if field.number in _RAW_FIELDS]
+    if len(found) != 1:
+        return None
+    data = found[0]
+    if data.wire_type != LENGTH_DELIMITED or data.end - data.payload < LARGE_BYTES:
+        return None
+    header = TensorProto.FromString(source.read(tensor.payload, data.start) + source.read(data.end, tensor.end))
+    if header.data_location == TensorProto.EXTERNAL or _RAW_FIELDS[data.number] not in (None, header.data_type):
+        return None
+    header.ClearField("external_data")
+    refer(header, THIS_FILE, data.payload, data.end - data.payload)
+    encoded = header.SerializeToString()
+    return Spliced([encoded], len(encoded))
+
+
+def _tensors(part: Message) -> Iterator[TensorProto]:
+    nodes: list[NodeProto] = part.node  # type: ignore[attr-defined]
+    if isinstance(part, GraphProto):
+        yield from part.initializer
+    for node in nodes:
+        for attribute in node.attribute:
+            if attribute.type in (AttributeProto.TENSOR, AttributeProto.TENSORS):
+                yield from (attribute.t, *attribute.tensors)
+            elif attribute.type in (AttributeProto.GRAPH, AttributeProto.GRAPHS):
+                for graph in (attribute.g, *attribute.graphs):
+                    yield from _tensors(graph)

@@ -1,0 +1,143 @@
+"""Write a model, streaming its weights from wherever they are."""
+
+import io
+import os
+import re
+import secrets
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+import xxhash
+from onnx import TensorProto
+
+from optimizer.files.encode import encode
+from optimizer.files.skeleton import refer
+from optimizer.files.wire import Field, Source, Spliced, field_header, splice
+from optimizer.ir import Model, Tensor
+from optimizer.ir.tensor import Chunk, DerivedTensor
+
+PROTOBUF_LIMIT = 2**31 - 1
+_PAGE = 4096
+_PAGE_ALIGNED_FROM = 1 << 20  # so that a runtime can map it; smaller tensors would waste too much
+_ALIGNMENT = 16
+_LOOKAHEAD_BYTES = 64 << 20
+_DATA_FILE = re.compile(r".*\.[0-9a-f]{32}\.data")
+
+
+def save(model: Model, path: Path) -> list[Path]:
+    """Write `path`, and return the files written: the data file if there is one, and last the model.
+
+    A reader sees the old model or the new one, whole: a data file is named by its content, and each file
+    appears by a rename.
+    """
+    if not model.has_external_data:
+        message = _as_one_message(model)
+        if message.length <= PROTOBUF_LIMIT:
+            with replacing(path) as stream:
+                stream.writelines(stream_pieces(message.pieces))
+            return [path]
+    return _save_with_data_file(model, path)
+
+
+def is_our_data_file(name: str) -> bool:
+    return _DATA_FILE.fullmatch(name) is not None
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A stream whose content takes the place of `path` once all of it is written."""
+    with _draft(path) as draft:
+        with open(draft, "wb") as stream:
+            yield stream
+        os.replace(draft, path)
+
+
+def stream_pieces(pieces: Iterable[bytes | Tensor]) -> Iterator[Chunk]:
+    """The pieces' bytes in order. Derived weights are computed a little ahead, while others are being written."""
+    with ThreadPoolExecutor(2) as pool:
+        ahead: deque[tuple[Iterable[Chunk] | Future[list[Chunk]], int]] = deque()
+        held = 0
+
+        def drain(down_to: int) -> Iterator[Chunk]:
+            nonlocal held
+            while ahead and (held > down_to or not held):
+                chunks, size = ahead.popleft()
+                yield from chunks.result() if isinstance(chunks, Future) else chunks
+                held -= size
+
+        for piece in pieces:
+            if isinstance(piece, DerivedTensor):
+                yield from drain(max(0, _LOOKAHEAD_BYTES - piece.nbytes))
+                ahead.append((pool.submit(list, piece.chunks()), piece.nbytes))
+                held += piece.nbytes
+            else:
+                ahead.append(([piece] if isinstance(piece, bytes) else piece.chunks(), 0))
+        yield from drain(0)
+
+
+@contextmanager
+def _draft(path: Path) -> Iterator[Path]:
+    draft = path.with_name(f".{secrets.token_hex(8)}.draft")
+    try:
+        yield draft
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _as_one_message(model: Model) -> Spliced[Tensor]:
+    """Serialize with a mark in place of each weight, then put the weights in place of the marks."""
+    mark = secrets.token_bytes(16)
+    weights: list[Tensor] = []
+
+    def leave_mark(tensor: Tensor, proto: TensorProto) -> None:
+        proto.raw_data = mark + str(len(weights)).encode()
+        weights.append(tensor)
+
+    marked = encode(model, leave_mark).SerializeToString()
+    source = Source(io.BytesIO(marked))
+
+    def put_weight(tensor: Field) -> Spliced[Tensor]:
+        raw = next(
+            f for f in source.fields(tensor.payload, tensor.end) if f.number == TensorProto.RAW_DATA_FIELD_NUMBER
+        )
+        weight = weights[int(marked[raw.payload + len(mark) : raw.end])]
+        before = marked[tensor.payload : raw.start] + field_header(raw.number, weight.nbytes)
+        after = marked[raw.end : tensor.end]
+        return Spliced([before, weight, after], len(before) + weight.nbytes + len(after))
+
+    return splice(source, len(mark), lambda field: marked.find(mark, field.payload, field.end) >= 0, put_weight)
+
+
+def _save_with_data_file(model: Model, path: Path) -> list[Path]:
+    placed: list[tuple[Tensor, TensorProto, int]] = []
+    pieces: list[bytes | Tensor] = []
+    size = 0
+
+    def append(tensor: Tensor, proto: TensorProto) -> None:
+        nonlocal size
+        padding = -size % (_PAGE if tensor.nbytes >= _PAGE_ALIGNED_FROM else _ALIGNMENT)
+        pieces.extend((bytes(padding), tensor))
+        placed.append((tensor, proto, size + padding))
+        size += padding + tensor.nbytes
+
+    message = encode(model, append, keep_inline=False)
+    written = []
+    if placed:
+        digest = xxhash.xxh3_128()
+        with _draft(path) as draft:
+            with open(draft, "wb") as stream:
+                for chunk in stream_pieces(pieces):
+                    digest.update(chunk)
+                    stream.write(chunk)
+            data_file = path.with_name(f"{path.name}.{digest.hexdigest()}.data")
+            os.replace(draft, data_file)
+        for tensor, proto, offset in placed:
+            refer(proto, data_file.name, offset, tensor.nbytes)
+        written.append(data_file)
+    with replacing(path) as model_file:
+        model_file.write(message.SerializeToString())
+    return [*written, path]

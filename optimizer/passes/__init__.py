@@ -1,0 +1,1 @@
+"""One module or package a pass. `optimizer.pipeline` puts them in order."""

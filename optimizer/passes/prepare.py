@@ -1,0 +1,136 @@
+"""Bring a model into the form that rules rely on."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping
+
+from onnx import ValueInfoProto
+
+from optimizer.errors import ModelError
+from optimizer.ir import Dim, Graph, Model, Node, Value, dims
+from optimizer.ir.constants import constant_data
+from optimizer.ir.model import NAME_MARK
+from optimizer.ir.provenance import Original
+from optimizer.ir.signature import signature
+from optimizer.rewrite import Rewriter, sweep
+from optimizer.shapes.facts import declared, learn
+
+READS = ("input_shapes",)
+
+_OUR_NAME = re.compile(rf"{NAME_MARK}(\d{{1,12}})$", re.MULTILINE)
+_PLACEHOLDERS = frozenset({"", "?", "*", "-1", "none", "null", "dyn", "dynamic", "unk", "unknown"})
+
+
+@sweep
+def prepare(rewriter: Rewriter) -> None:
+    """Make names unique, turn Constant nodes into shared constants, pin input shapes and forget stale annotations."""
+    model = rewriter.model
+    if model.shell.training_info:
+        raise ModelError("the model holds a training graph, which refers to values that optimizing would remove")
+    nodes = sorted((node for graph in model.graphs() for node in graph.nodes), key=lambda node: node.id)
+    model.provenance.originals = [Original(_known_as(node), node.op, node.opset) for node in nodes]
+    if model.shell.ir_version < 4:
+        _stop_listing_initializers_as_inputs(model)
+    _make_names_unique(model)
+    rewriter.record(_lift_constants(model))
+    model.pool_constants()
+    _pin_inputs(model.graph, rewriter.options.input_shapes)
+    for value, declaration in zip(model.graph.inputs, model.graph.shell.input):
+        learn(value, declared(declaration.type, _named_dims(declaration).get), model)
+    for graph in model.graph.graphs():
+        _keep_only_types_of_unknown_operators(graph, model)
+    model.is_prepared = True
+
+
+def _known_as(node: Node) -> str:
+    return node.name or next((value.name for value in node.outputs), "")
+
+
+def _stop_listing_initializers_as_inputs(model: Model) -> None:
+    model.shell.ir_version = 4
+    for graph in model.graph.graphs():
+        for index in reversed(range(len(graph.inputs))):
+            if graph.inputs[index].tensor is not None:
+                del graph.inputs[index], graph.shell.input[index]
+
+
+def _make_names_unique(model: Model) -> None:
+    """Sibling graphs may use one name for different things, which would clash once a node or a constant moves."""
+    graphs = list(model.graph.graphs())
+    values = [value for graph in graphs for value in _defined_in(graph) if value.name]
+    nodes = [node for graph in graphs for node in graph.nodes if node.name]
+    all_names = "\n".join([named.name for namespace in (values, nodes) for named in namespace])
+    model.serial = max([model.serial, *map(int, _OUR_NAME.findall(all_names))])
+    for namespace in (values, nodes):
+        taken = set()
+        for named in namespace:
+            if named.name in taken:
+                named.name = model.fresh_name(named.name)
+            taken.add(named.name)
+
+
+def _defined_in(graph: Graph) -> Iterator[Value]:
+    yield from dict.fromkeys((*graph.inputs, *graph.initializers))
+    for node in graph.nodes:
+        yield from node.outputs
+
+
+def _lift_constants(model: Model) -> list[Node]:
+    lifted = []
+    for node in model.order:
+        if node.op == "Constant" and node.outputs and (tensor := constant_data(node)) is not None:
+            node.output.become_constant(tensor)
+            node.output.producer = None
+            node.graph.initializers[node.output] = tensor
+            del node.graph.nodes[node]
+            lifted.append(node)
+    return lifted
+
+
+def _pin_inputs(graph: Graph, shapes: Mapping[str, tuple[int, ...]]) -> None:
+    """A dimension that has a name is pinned wherever that name occurs."""
+    declarations = {declaration.name: declaration for declaration in graph.shell.input}
+    sizes_by_name: dict[str, int] = {}
+    for name, sizes in shapes.items():
+        if name not in declarations:
+            raise ModelError(f"the model has no input {name!r} to pin; its inputs are {', '.join(declarations)}")
+        declaration = declarations[name]
+        if not declaration.type.HasField("tensor_type"):
+            raise ModelError(f"input {name!r} is not a tensor, so it has no shape to pin")
+        tensor = declaration.type.tensor_type
+        if not tensor.HasField("shape"):
+            tensor.shape.SetInParent()
+            for _ in sizes:
+                tensor.shape.dim.add()
+        if len(sizes) != len(tensor.shape.dim):
+            raise ModelError(f"input {name!r} has {len(tensor.shape.dim)} dimensions, and {len(sizes)} were given")
+        names = _named_dims(declaration)
+        for axis, (dim, size) in enumerate(zip(tensor.shape.dim, sizes)):
+            if dim.dim_value > 0 and dim.dim_value != size:
+                raise ModelError(f"axis {axis} of input {name!r} is fixed at {dim.dim_value}, so it cannot be {size}")
+            if dim.dim_param in names and (other := sizes_by_name.setdefault(dim.dim_param, size)) != size:
+                raise ModelError(f"dimension {dim.dim_param!r} is pinned to both {other} and {size}")
+            dim.dim_value = size
+    for declaration in graph.shell.input if sizes_by_name else ():
+        for dim in declaration.type.tensor_type.shape.dim:
+            if dim.dim_param in sizes_by_name:
+                dim.dim_value = sizes_by_name[dim.dim_param]
+
+
+def _named_dims(declaration: ValueInfoProto) -> dict[str, Dim]:
+    """Dimensions of one name are equal. A name that fills two axes of one input is likelier just a placeholder."""
+    counts = Counter(dim.dim_param for dim in declaration.type.tensor_type.shape.dim)
+    return {name: dims.named(name) for name, n in counts.items() if n == 1 and name.lower() not in _PLACEHOLDERS}
+
+
+def _keep_only_types_of_unknown_operators(graph: Graph, model: Model) -> None:
+    """Annotated shapes are often left over from the sizes that a model was traced with, so none is believed."""
+    unknown = {
+        value.name: value for node in graph.nodes if not signature(node.op, node.opset) for value in node.outputs
+    }
+    for declaration in (*graph.shell.value_info, *graph.shell.output) if unknown else ():
+        if declaration.name in unknown:
+            learn(unknown[declaration.name], declared(declaration.type)._replace(shape=None), model)
+    kept = [declaration for declaration in graph.shell.value_info if declaration.name in unknown] if unknown else []
+    graph.shell.ClearField("value_info")
+    graph.shell.value_info.extend(kept)

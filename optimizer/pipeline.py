@@ -1,0 +1,81 @@
+"""The order of the passes, and the one way of running them."""
+
+import difflib
+from collections.abc import Callable
+from dataclasses import dataclass
+from time import perf_counter
+from types import ModuleType
+
+from optimizer.errors import ModelError
+from optimizer.ir import Model
+from optimizer.options import Options
+from optimizer.outcome import PassStats, Size
+from optimizer.passes import (
+    finish,
+    fold_constants,
+    prepare,
+)
+from optimizer.rewrite import Rewriter
+from optimizer.rewrite.rules import Pass
+
+_MAX_ROUNDS = 24
+_ESSENTIAL = frozenset({"prepare", "finish"})
+
+
+@dataclass(frozen=True)
+class Stage:
+    passes: tuple[Pass, ...]
+    rounds: int
+
+
+def once(*modules: ModuleType) -> Stage:
+    return Stage(tuple(map(Pass, modules)), 1)
+
+
+def until_stable(*modules: ModuleType) -> Stage:
+    return Stage(tuple(map(Pass, modules)), _MAX_ROUNDS)
+
+
+STAGES = (
+    once(prepare),
+    until_stable(fold_constants),
+    once(finish),
+)
+
+PASSES = {pass_.name: pass_ for stage in STAGES for pass_ in stage.passes}
+
+
+def run_pipeline(run: Callable[[Pass], PassStats], options: Options) -> list[PassStats]:
+    """Call `run` for each pass in turn, be it on a live model or as a cached task."""
+    history: list[PassStats] = []
+    idle: set[str] = set()
+    """The passes that found nothing to do in the model as it is now."""
+    for stage in STAGES:
+        passes = [pass_ for pass_ in stage.passes if pass_.name not in options.skip and pass_.applies(options)]
+        for pass_ in passes * stage.rounds:
+            if pass_.name not in idle:
+                history.append(run(pass_))
+                idle = set() if history[-1].changed else idle | {pass_.name}
+    return history
+
+
+def run_pass(model: Model, pass_: Pass, options: Options) -> PassStats:
+    started, before = perf_counter(), size_of(model)
+    rewriter = Rewriter(model, options)
+    rewriter.run(pass_)
+    counts, seconds = dict(rewriter.counts), dict(rewriter.seconds)
+    return PassStats(pass_.name, perf_counter() - started, before, size_of(model), rewriter.changed, counts, seconds)
+
+
+def size_of(model: Model) -> Size:
+    return Size(model.operators.total(), model.weight_bytes)
+
+
+def check_skip(skip: frozenset[str]) -> None:
+    names = {name for pass_ in PASSES.values() for name in (pass_.name, *(step.name for step in pass_.steps))}
+    for name in sorted(skip):
+        if name in _ESSENTIAL:
+            raise ModelError(f"the pass {name!r} cannot be skipped")
+        if name not in names:
+            hint = "".join(f" Did you mean {near!r}?" for near in difflib.get_close_matches(name, names, 1))
+            raise ModelError(f"no pass or rule is called {name!r}; `zoosmith passes` lists them.{hint}")

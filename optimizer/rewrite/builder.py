@@ -1,0 +1,151 @@
+"""Makes the nodes and constants of a replacement."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from optimizer.errors import NotKnown
+from optimizer.evaluate import evaluate
+from optimizer.evaluate.kernels import MOVING
+from optimizer.ir import Array, Graph, Model, Node, Tensor, Value, dtypes
+from optimizer.ir.signature import Signature, signature
+from optimizer.ir.tensor import ArrayTensor, derive
+from optimizer.shapes import infer
+
+_FOLDED_AT_ONCE = MOVING.keys() - {"Expand", "Gather", "Tile"}  # these never make more data than they read
+
+
+class Builder:
+    """`build.Unsqueeze(x, axes=[1])` makes a node beside the one being rewritten, and returns its output.
+
+    Operands may be values, arrays, numbers or lists. A keyword becomes an attribute or an input, as the opset
+    has it, and is left out if None. Shapes are inferred at once, and a rearranged constant is a constant.
+    """
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.opset = model.opset
+        self.root = model.graph.returns
+        self.made: list[Node] = []
+        self._serial = model.serial
+        self._pool_size = len(model.pool)
+
+    def begin(self, root: Node) -> None:
+        self.root = root
+        self._serial, self._pool_size = self.model.serial, len(self.model.pool)
+        if self.made:
+            self.made = []
+
+    def discard(self) -> None:
+        """Leave no trace of a rule that declined, not even in the names of later nodes."""
+        if self.model.serial != self._serial:
+            for node in self.made:
+                node.release_inputs()
+                del node.graph.nodes[node]
+            while len(self.model.pool) > self._pool_size:
+                self.model.pool.popitem()
+            self.made, self.model.serial = [], self._serial
+
+    def __getattr__(self, op: str) -> Callable[..., Value]:
+        if not op[0].isupper():
+            raise AttributeError(op)
+        return partial(self.value, op)
+
+    def value(self, op: str, *operands: Any, **settings: Any) -> Value:
+        node = self.node(op, *operands, **settings)
+        if op in _FOLDED_AT_ONCE and all(value.tensor is not None for value in node):
+            with suppress(NotKnown):
+                return self.constant(evaluate(node)[0])
+        return node.output
+
+    def node(self, op: str, *operands: Any, outputs: int = 1, **settings: Any) -> Node:
+        domain = op.rpartition("::")[0]
+        opset = self.model.opsets.get(domain, 1) if domain else self.opset
+        known = signature(op, opset)
+        if known is None and not domain:
+            raise NotKnown  # this opset lacks the operator
+        inputs, attrs = list(operands), {}
+        for name, setting in settings.items():
+            if setting is None:
+                continue
+            if known is not None and name in known.inputs and name not in known.attributes:
+                inputs += [None] * (known.inputs[name] + 1 - len(inputs))
+                inputs[known.inputs[name]] = setting
+            elif known is None or name in known.attributes:
+                attrs[known.attributes[name] if known else name] = _as_attribute(setting)
+            else:
+                raise NotKnown  # this opset lacks the setting
+        while inputs and inputs[-1] is None:
+            inputs.pop()
+        values = [self._as_value(operand, index, inputs, known) for index, operand in enumerate(inputs)]
+        return self.raw_node(op, opset, values, attrs, outputs)
+
+    def like(self, node: Node, *operands: Any, **changes: Any) -> Value:
+        """The same operator and attributes on other inputs. Inputs past those given stay as they are."""
+        renamed = {written: name for name, written in node.signature.attributes.items()}
+        settings = {renamed.get(name, name): setting for name, setting in node.attrs.items()} | changes
+        return self.value(node.op, *operands, *node.inputs[len(operands) :], **settings)
+
+    def raw_node(
+        self, op: str, opset: int, inputs: Sequence[Value | None], attrs: dict[str, Any], outputs: int
+    ) -> Node:
+        """A node just as given. It takes over any graph among its attributes."""
+        model, graph = self.model, self.root.graph
+        node = Node(op, opset, graph, attrs, model.next_serial())
+        node.name = model.fresh_name(op.rpartition("::")[2])
+        node.outputs = [Value(model.fresh_name("t"), node) for _ in range(outputs)]
+        node.position = self.root.position
+        node.set_inputs(inputs)
+        node.bodies = tuple(setting for setting in attrs.values() if isinstance(setting, Graph))
+        for body in node.bodies:
+            body.owner = node
+        graph.nodes[node] = None
+        self.made.append(node)
+        infer(node, model)
+        return node
+
+    def constant(self, data: Tensor | Array | Sequence[Any] | float, dtype: int | None = None) -> Value:
+        if not isinstance(data, Tensor):
+            with np.errstate(over="ignore"):
+                data = ArrayTensor(np.asarray(data, None if dtype is None else dtypes.to_numpy(dtype)))
+        return self.model.constant(data)
+
+    def derive(self, compute: Callable[..., Array], *sources: Value, shape: Sequence[int] | None = None) -> Value:
+        """A weight computed from others, but not before it is needed. By default it is shaped like the first."""
+        first = sources[0]
+        shape = first.static_shape if shape is None else shape
+        tensor = derive(first.dtype, tuple(shape), compute, [source.data for source in sources])
+        return self.model.constant(tensor)
+
+    def _as_value(self, operand: Any, index: int, operands: list[Any], known: Signature | None) -> Value | None:
+        if operand is None or isinstance(operand, Value):
+            return operand
+        if known is None or isinstance(operand, Tensor):
+            return self.constant(operand)
+        formal = known.input_type(index)
+        for position, other in enumerate(operands):
+            if isinstance(other, Value) and known.input_type(position) == formal:
+                if not other.dtype:
+                    raise NotKnown
+                return self.constant(operand, other.dtype)
+        if isinstance(operand, np.ndarray):
+            return self.constant(operand)
+        preferred = (dtypes.INT64, dtypes.FLOAT, dtypes.BOOL)
+        return self.constant(operand, next(dtype for dtype in preferred if known.accepts(dtype, index)))
+
+
+def _as_attribute(setting: Any) -> Any:
+    """As it will be after saving and loading, which rounds floats to single precision."""
+    if isinstance(setting, Value):
+        setting = setting.array
+    if isinstance(setting, np.ndarray | np.generic):
+        setting = setting.tolist()
+    if isinstance(setting, list | tuple | range):
+        return tuple(map(_as_attribute, setting))
+    if isinstance(setting, float):
+        with np.errstate(over="ignore"):
+            return float(np.float32(setting))
+    return int(setting) if isinstance(setting, bool) else setting

@@ -1,0 +1,220 @@
+"""The one worklist driver. It owns all that rules need not think of: uses, names, dead nodes, shapes and provenance."""
+
+import heapq
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from time import perf_counter
+from typing import TypeVar
+
+from optimizer.errors import ModelError, NotKnown, RuleError
+from optimizer.ir import Model, Node, Value
+from optimizer.ir.graph import RETURN
+from optimizer.options import Options
+from optimizer.rewrite.builder import Builder
+from optimizer.rewrite.rules import Pass, Replacement, Rule, Sweep
+from optimizer.shapes import infer
+
+Result = TypeVar("Result")
+
+_REWRITES_PER_NODE = 200  # far more than any pass needs; past it, rules are undoing one another
+
+
+class Rewriter:
+    """Runs one pass over one model."""
+
+    def __init__(self, model: Model, options: Options) -> None:
+        self.model = model
+        self.options = options
+        self.counts: Counter[str] = Counter()
+        self.seconds: defaultdict[str, float] = defaultdict(float)
+        self.build = Builder(model)
+        self.changed = False
+        self._step = ""
+        self._rules: dict[str, list[Rule]] = {}
+        self._rules_for_all: list[Rule] = []
+        self._worklist: list[tuple[int, int, int, Node]] = []
+        self._queued: set[Node] = set()
+        self._is_unsettled = False
+        self._budget = _REWRITES_PER_NODE * (len(model.order) + len(model.provenance.originals) + 100)
+
+    def run(self, pass_: Pass) -> None:
+        """First the rules, until none applies, and then each sweep."""
+        steps = [step for step in pass_.steps if step.name not in self.options.skip]
+        if self.model.is_prepared:
+            self._index(step for step in steps if isinstance(step, Rule))
+            for node in self.model.order:
+                self._enqueue(node)
+            self.settle()
+            self._index([])
+        for step in steps:
+            if isinstance(step, Sweep):
+                self._step, started = step.name, perf_counter()
+                self._blaming_step(step.function, self)
+                self.settle()
+                self.seconds[step.name] += perf_counter() - started
+
+    def rewrite(self, node: Node, make: Callable[[Builder], Replacement]) -> bool:
+        """For sweeps: replace a node with what `make` builds, unless that declines."""
+        self.build.begin(node)
+        try:
+            replacement = make(self.build)
+        except NotKnown:
+            replacement = None
+        if replacement is None:
+            self.build.discard()
+        else:
+            self._commit(node, replacement)
+        return replacement is not None
+
+    def replace(self, node: Node, replacement: Replacement) -> None:
+        """For sweeps: let values that exist stand in for others. With none given, remove the node if it is dead."""
+        self.rewrite(node, lambda _: replacement or ())
+
+    def record(self, replaced: Sequence[Node] = ()) -> None:
+        """For sweeps: count a change that was made by hand."""
+        self.counts[self._step] += len(replaced) or 1
+        self._is_unsettled = True
+        if replaced:
+            self.model.provenance.log(self._step, replaced)
+
+    def settle(self) -> None:
+        """Work off the list, from the inputs down, so that each node sees what was learnt above it."""
+        while self._worklist:
+            node = heapq.heappop(self._worklist)[-1]
+            self._queued.remove(node)
+            if node.is_live:
+                self._visit(node)
+        if self._is_unsettled:
+            self.model.settle()
+            self._is_unsettled, self.changed = False, True
+
+    def _index(self, rules: Iterable[Rule]) -> None:
+        present, opset = self.model.operators.keys(), self.model.opset
+        usable = [r for r in rules if r.since_opset <= opset and (r.pattern is None or r.pattern.needs <= present)]
+        self._rules_for_all = [rule for rule in usable if not rule.roots]
+        ops = {op for rule in usable for op in rule.roots}
+        self._rules = {op: [rule for rule in usable if not rule.roots or op in rule.roots] for op in ops}
+
+    def _enqueue(self, node: Node | None) -> None:
+        if node is None or node in self._queued:
+            return
+        if node.is_stale or node.op in self._rules or self._rules_for_all:
+            self._queued.add(node)
+            heapq.heappush(self._worklist, (node.position, node.id, id(node), node))
+
+    def _visit(self, node: Node) -> None:
+        if node.op == RETURN:
+            if node.is_stale and node.graph.owner is not None:
+                self._invalidate(node.graph.owner)
+            node.is_stale = False
+            return
+        if node.is_stale:
+            self.changed = True
+            for value in infer(node, self.model):
+                for reader, _ in value.uses:
+                    self._invalidate(reader)
+        if not node.outputs:
+            return
+        dtype = node.outputs[0].dtype
+        for rule in self._rules.get(node.op, self._rules_for_all):
+            if (rule.dtypes is None or dtype in rule.dtypes) and (rule.when is None or rule.when(node)):
+                self._step, started = rule.name, perf_counter()
+                self.build.begin(node)
+                replacement = self._blaming_step(rule.apply, self.build, node)
+                if replacement is not None:
+                    self._commit(node, replacement)
+                self.seconds[self._step] += perf_counter() - started
+                if replacement is not None:
+                    return
+
+    def _blaming_step(self, function: Callable[..., Result], *arguments: object) -> Result:
+        try:
+            return function(*arguments)
+        except (ModelError, RuleError, MemoryError, OSError):
+            raise
+        except Exception as error:
+            raise RuleError(self._step, f"{type(error).__name__}: {error}") from error
+
+    def _invalidate(self, node: Node) -> None:
+        node.is_stale = True
+        self._enqueue(node)
+
+    def _commit(self, root: Node, replacement: Replacement) -> None:
+        if isinstance(replacement, Value):
+            replacement = (replacement,)
+        assert replacement is not None
+        pairs = replacement.items() if isinstance(replacement, Mapping) else zip(root.outputs, replacement)
+        moves = [(old, new) for old, new in pairs if new is not None and new is not old]
+        made = set(self.build.made)
+        for old, new in moves:
+            self._move_uses(old, new, made)
+        suspects = [*self.build.made, *(old.producer for old, _ in moves if old.producer is not None), root]
+        gone = sorted(set(self._remove_dead(suspects)) - made, key=lambda node: (node is not root, node.id))
+        kept = [node for node in self.build.made if node.is_live]
+        for node in kept:
+            self._enqueue(node)
+        heirs = [] if kept else [new.producer for _, new in moves if new.producer is not None]
+        self.model.provenance.log(self._step, gone, kept, heirs)
+        self.counts[self._step] += 1
+        self._is_unsettled = True
+        self._budget -= 1
+        if self._budget < 0:
+            raise RuleError(self._step, "it never stops rewriting")
+
+    def _move_uses(self, old: Value, new: Value, made: set[Node]) -> None:
+        if _contradict(old, new):
+            raise RuleError(self._step, f"it replaces {old} of type {old.dtype} with {new} of type {new.dtype}")
+        if new.producer in made:
+            _inherit(old, new)
+        is_news = new.tensor is not None or new.dims != old.dims or new.is_fixed or _content(new) != _content(old)
+        for reader, index in list(old.uses):
+            reader.set_input(index, new)
+            reader.is_stale |= is_news
+            self._enqueue(reader)
+
+    def _remove_dead(self, suspects: list[Node]) -> list[Node]:
+        removed = []
+        while suspects:
+            node = suspects.pop()
+            if not node.is_live or not node.outputs or any(value.uses for value in node.outputs):
+                continue
+            del node.graph.nodes[node]
+            graphs = [graph for body in node.bodies if body.owner is node for graph in body.graphs()]
+            for dead in (node, *(inner for graph in graphs for inner in (*graph.nodes, graph.returns))):
+                dead.is_live = False
+                dead.release_inputs()
+                if dead.op != RETURN:
+                    removed.append(dead)
+                for value in dead:
+                    if not value.uses and value.producer is not None:
+                        suspects.append(value.producer)
+                    elif len(value.uses) == 1:  # a rule that needs to be a value's only reader may apply now
+                        self._enqueue(next(iter(value.uses))[0])
+        return removed
+
+
+def _contradict(old: Value, new: Value) -> bool:
+    if old.dtype and new.dtype and old.dtype != new.dtype:
+        return True
+    if old.dims is None or new.dims is None or old.dims == new.dims:
+        return False
+    static_pairs = ((a, b) for a, b in zip(old.dims, new.dims) if isinstance(a, int) and isinstance(b, int))
+    return len(old.dims) != len(new.dims) or any(a != b for a, b in static_pairs)
+
+
+def _inherit(old: Value, new: Value) -> None:
+    """A new value takes the name of the one it replaces, and all that was known of it."""
+    if old.name:
+        old.name, new.name = new.name, old.name
+    if old.producer is not None and new.producer is not None and old is old.producer.output and old.producer.name:
+        old.producer.name, new.producer.name = new.producer.name, old.producer.name
+    new.dtype = new.dtype or old.dtype
+    new.container = new.container or old.container
+    if old.dims is not None:
+        new.dims = tuple(b if isinstance(b, int) else a for a, b in zip(old.dims, new.dims or old.dims))
+    if new.content is None:
+        new.content = old.content
+
+
+def _content(value: Value) -> object:
+    return None if value.content is None else value.content.tolist()

@@ -1,0 +1,135 @@
+"""Rules, and the passes that they make up."""
+
+import inspect
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+from optimizer.errors import NotKnown
+from optimizer.ir import Node, Value
+from optimizer.options import Options
+from optimizer.rewrite.pattern import Bindings, Pattern, numbers_keep_rank
+
+if TYPE_CHECKING:
+    from optimizer.rewrite.builder import Builder
+    from optimizer.rewrite.driver import Rewriter
+
+Replacement = Value | Sequence[Value | None] | Mapping[Value, Value] | None
+"""For the node's first output; for each of its outputs; for any values at all; or no, thank you."""
+
+OLDEST_OPSET = 7
+"""Before this, broadcasting worked differently. ONNX Runtime starts here too."""
+
+
+@dataclass(frozen=True)
+class Step:
+    """What `--skip` can name within a pass."""
+
+    function: Callable[..., Any]
+
+    @property
+    def name(self) -> str:
+        return self.function.__name__
+
+    @property
+    def summary(self) -> str:
+        return summary_of(self.function)
+
+
+@dataclass(frozen=True)
+class Sweep(Step):
+    """Looks at the whole model at once."""
+
+    function: Callable[["Rewriter"], None]
+
+
+@dataclass(frozen=True)
+class Rule(Step):
+    """Looks at one node and what is near it."""
+
+    function: Callable[..., Replacement]
+    roots: frozenset[str]
+    """The operators that it applies to. Empty for all."""
+    pattern: Pattern | None
+    since_opset: int
+    dtypes: Collection[int] | None
+    when: Callable[[Node], object] | None
+
+    @cached_property
+    def _parameters(self) -> tuple[str, ...]:
+        code = self.function.__code__
+        return code.co_varnames[: code.co_argcount]
+
+    def apply(self, build: "Builder", node: Node) -> Replacement:
+        """Every way of matching is offered to the function, until it takes one."""
+        bindings: Bindings = {"build": build, "node": node}
+        for _ in (None,) if self.pattern is None else self.pattern.match(node.output, bindings):
+            if self.pattern is not None and not numbers_keep_rank(bindings):
+                continue
+            try:
+                replacement = self.function(**{name: bindings[name] for name in self._parameters if name in bindings})
+            except NotKnown:
+                replacement = None
+            if replacement is not None:
+                return replacement
+            build.discard()
+        return None
+
+
+def rule(
+    *roots: Pattern | str,
+    since_opset: int = OLDEST_OPSET,
+    dtypes: Collection[int] | None = None,
+    when: Callable[[Node], object] | None = None,
+) -> Callable[[Callable[..., Replacement]], Rule]:
+    """Make a rule of a function, for a pattern, for some operators, or for every node that passes the test `when`.
+
+    The function names what it wants: `build`, the `node` at the root, and the pattern's variables. It declines
+    by returning None, or by asking for something that is not known. `dtypes` restricts the type of the result.
+    """
+    pattern = roots[0] if roots and isinstance(roots[0], Pattern) else None
+    ops = pattern.roots if pattern else frozenset(map(str, roots))
+    return lambda function: Rule(function, ops, pattern, since_opset, dtypes, when)
+
+
+def sweep(function: Callable[["Rewriter"], None]) -> Sweep:
+    return Sweep(function)
+
+
+@dataclass(frozen=True)
+class Pass:
+    """A module of `optimizer.passes`, or a package that imports its modules. Steps are tried as they are written.
+
+    A module that reads the user's options lists them in `READS`, which puts them into its cache key. One that
+    only runs under some options says which in a function `applies`.
+    """
+
+    module: ModuleType
+
+    @property
+    def name(self) -> str:
+        return self.module.__name__.rpartition(".")[2]
+
+    @property
+    def summary(self) -> str:
+        return summary_of(self.module)
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        return getattr(self.module, "READS", ())
+
+    def applies(self, options: Options) -> bool:
+        return not hasattr(self.module, "applies") or bool(self.module.applies(options))
+
+    @cached_property
+    def steps(self) -> tuple[Step, ...]:
+        parts = [getattr(self.module, name) for name in getattr(self.module, "__all__", ())] or [self.module]
+        found = (member for part in parts for member in vars(part).values() if isinstance(member, Step))
+        return tuple({step.name: step for step in found}.values())
+
+
+def summary_of(documented: object) -> str:
+    """The first paragraph of a docstring, on one line."""
+    return " ".join((inspect.getdoc(documented) or "").split("\n\n")[0].split())

@@ -1,0 +1,30 @@
+"""ONNX Runtime on the CPU, quiet and without telemetry. Import this late: most optimizations never need it."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TypeAlias
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read once, as the library loads
+
+import onnxruntime as ort
+
+__all__ = ["Session", "open_session", "ort"]
+
+Session: TypeAlias = ort.InferenceSession
+_FATAL_ONLY = 4  # its errors reach us as exceptions
+ort.set_default_logger_severity(_FATAL_ONLY)
+
+
+def open_session(
+    model: Path | bytes, *, optimize: bool, threads: int = 1, custom_op_libraries: Sequence[Path] = ()
+) -> Session:
+    """With `optimize`, the runtime's own graph optimizations are on, as they are for users. 0 threads is all cores."""
+    options = ort.SessionOptions()
+    options.log_severity_level = _FATAL_ONLY
+    options.intra_op_num_threads = threads
+    if not optimize:
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    for library in custom_op_libraries:
+        options.register_custom_ops_library(str(library))
+    return Session(model, options, providers=["CPUExecutionProvider"], enable_fallback=False)

@@ -1,0 +1,1 @@
+"""Front doors: the command line, the dashboard and the webhook receiver."""
