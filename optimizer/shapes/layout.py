@@ -154,7 +154,7 @@ def _split(node: Node) -> list[PartialShape]:
     shape, count = node[0].shape, len(node.outputs)
     axis = node[0].axis(node.get("axis"))
     listed = node.input("split")
-    sizes = _sizes(listed) if listed else list(node.get("split", ()))
+    sizes: list[Dim | None] = _sizes(listed) if listed else list(node.get("split", ()))
     if not sizes:
         part = dims.ceil_divide(shape[axis], count)
         last = shape[axis] - part * (count - 1) if node.get("num_outputs") else part
