@@ -1,0 +1,42 @@
+"""What the environment says about this installation. Each field is read from ZOOSMITH_<ITS NAME>."""
+
+from pathlib import Path
+from typing import Annotated, Self
+
+import psutil
+from pydantic import AfterValidator, ByteSize, Field, PositiveFloat, PositiveInt, SecretStr, ValidationError
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from infra.errors import UsageError
+
+_Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="ZOOSMITH_", env_ignore_empty=True, validate_default=True, frozen=True)
+
+    home: _Folder = Path("~/.zoosmith")
+    database_url: SecretStr | None = None
+    config: _Folder | None = None
+    """In place of the working directory's zoosmith.toml."""
+    cache_url: str | None = None
+    """An s3:// address at which several machines share the cache."""
+    cache_limit: ByteSize = ByteSize(20 * 2**30)
+    dask_scheduler: str | None = None
+    workers: PositiveInt = Field(default_factory=lambda: psutil.cpu_count() or 1)
+    """How many models one machine works on at once, memory permitting."""
+    model_seconds: PositiveFloat = 3600
+    model_memory: ByteSize = Field(default_factory=lambda: ByteSize(psutil.virtual_memory().total * 0.8))
+
+    @classmethod
+    def read(cls) -> Self:
+        try:
+            return cls()
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise UsageError(f"ZOOSMITH_{str(first['loc'][0]).upper()}: {first['msg']}") from None
+
+    @property
+    def history_url(self) -> str:
+        """May hold a password, so it is never shown or stored."""
+        return self.database_url.get_secret_value() if self.database_url else f"sqlite:///{self.home / 'history.db'}"
