@@ -14,3 +14,14 @@ class Options:
     skip: frozenset[str] = frozenset()
     """Names of passes and rules."""
     input_shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Checks:
+    """How a result is verified. None of this changes what the passes do."""
+
+    tolerance: float | None = None
+    """`t` in `t * (|expected| + rms(expected))`, for every float type. By default it depends on the type."""
+    sizes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    """What generated inputs use for a dynamic dimension, by its name or as `INPUT:AXIS`."""
+    custom_op_libraries: tuple[str, ...] = ()

@@ -1,6 +1,7 @@
 """What came of optimizing a model, as plain data. Cheap to import."""
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 
 @dataclass(frozen=True)
@@ -21,3 +22,59 @@ class PassStats:
     rule_counts: dict[str, int] = field(default_factory=dict)
     rule_seconds: dict[str, float] = field(default_factory=dict)
     cached: bool = False
+
+
+@dataclass(frozen=True)
+class Difference:
+    """How far one value of the result is from the original's, at worst."""
+
+    name: str
+    max_error: float
+    """The largest absolute difference."""
+    share: float
+    """The largest share of its tolerance that any entry uses. Up to 1 passes."""
+    allowance: float = 0.0
+    """What each entry may differ by on top of the tolerance, because the original was seen to amplify rounding."""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    status: Literal["verified", "mismatch", "unverified"]
+    """A result that the runtime refuses is a mismatch. `unverified` is when the original lets us show nothing."""
+    reason: str = ""
+    """One line: what differs, or why nothing could be shown and what to supply."""
+    inputs: list[str] = field(default_factory=list)
+    """Each input set: where it is from, and its shapes."""
+    differences: list[Difference] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    """What the comparison could not cover, such as If branches that no input reached."""
+    seconds: float = 0.0
+
+    @property
+    def max_error(self) -> float:
+        return max((difference.max_error for difference in self.differences), default=0.0)
+
+
+@dataclass(frozen=True)
+class Repair:
+    """A rule that broke the model, and was left out."""
+
+    pass_name: str
+    rule: str
+    """As `--skip` takes it. The pass's own name if no single rule is at fault."""
+    reason: str
+    reproducer: str = ""
+    """A small model in ONNX text on which the pass goes wrong too. Empty if none was found."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    passes: list[PassStats]
+    """Of the last attempt."""
+    verdict: Verdict | None
+    """None if verification was not asked for."""
+    repairs: list[Repair] = field(default_factory=list)
+
+    @property
+    def is_publishable(self) -> bool:
+        return self.verdict is None or self.verdict.status == "verified"

@@ -1,0 +1,118 @@
+"""Run the pipeline and verify its result. If a rule breaks the model, find the rule and do without it."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Protocol
+
+from optimizer import pipeline
+from optimizer.errors import ModelError, RuleError
+from optimizer.options import Options
+from optimizer.outcome import Outcome, PassStats, Repair, Verdict
+from optimizer.rewrite.rules import Pass
+
+MAX_REPAIRS = 5
+
+
+class Workbench(Protocol):
+    """Holds one model as it goes from pass to pass: live for the command line, as cached snapshots for a flow."""
+
+    def restart(self) -> None:
+        """Go back to the source."""
+
+    def run(self, pass_: Pass, options: Options) -> PassStats:
+        """`pipeline.run_pass` on the current state. After a `RuleError` comes a `restart`."""
+
+    def verify(self, options: Options) -> Verdict:
+        """Write the current state as a draft, and verify that against the source."""
+
+    def reproduce(self, pass_: Pass, rule: str, options: Options) -> str:
+        """`reproducer.reproduce` on the current state, which that uses up: next comes a `restart`."""
+
+
+def optimize(bench: Workbench, options: Options, *, verify: bool = True) -> Outcome:
+    """Afterwards a publishable result is the bench's current state and, with `verify`, also its last draft."""
+    repairs: list[Repair] = []
+    while True:
+        attempt = _Attempt(bench, replace(options, skip=options.skip | {repair.rule for repair in repairs}))
+        may_repair = len(repairs) < MAX_REPAIRS
+        try:
+            attempt.run()
+        except RuleError as error:
+            if not may_repair or not _can_skip(error.rule, attempt.options):
+                raise ModelError(str(error)) from error
+            repairs.append(attempt.repair(len(attempt.history), error.rule, error.reason))
+            continue
+        verdict = bench.verify(attempt.options) if verify else None
+        repair = (
+            attempt.find_culprit(verdict.reason) if verdict and verdict.status == "mismatch" and may_repair else None
+        )
+        if repair is None:
+            return Outcome(attempt.history, verdict, repairs)
+        repairs.append(repair)
+
+
+class _Attempt:
+    """One run of the pipeline, any beginning of which can be played again."""
+
+    def __init__(self, bench: Workbench, options: Options) -> None:
+        self.bench = bench
+        self.options = options
+        self.passes: list[Pass] = []
+        """Longer than the history by one if a pass raised."""
+        self.history: list[PassStats] = []
+
+    def run(self) -> None:
+        def run_pass(pass_: Pass) -> PassStats:
+            self.passes.append(pass_)
+            self.history.append(self.bench.run(pass_, self.options))
+            return self.history[-1]
+
+        self.bench.restart()
+        pipeline.run_pipeline(run_pass, self.options)
+
+    def find_culprit(self, reason: str) -> Repair | None:
+        """None if the fault lies in what cannot be left out."""
+        suspects = [index for index, stats in enumerate(self.history[:-1]) if stats.rule_counts or not index]
+        index = suspects[_first(suspects, self._breaks)]
+        pass_, fired = self.passes[index], self.history[index].rule_counts
+        if not _can_skip(pass_.name, self.options):
+            return None
+        # Rules are let in one after another, so one is found even where two are wrong.
+        rules = [step.name for step in pass_.steps if step.name in fired]
+        position = _first(range(len(rules)), lambda last: self._breaks(index, without=rules[last + 1 :]))
+        return self.repair(index, rules[position] if rules else pass_.name, reason)
+
+    def repair(self, index: int, rule: str, reason: str) -> Repair:
+        self._replay(index)
+        pass_ = self.passes[index]
+        return Repair(pass_.name, rule, reason, self.bench.reproduce(pass_, rule, self.options))
+
+    def _breaks(self, index: int, without: Sequence[str] = ()) -> bool:
+        """Whether the model is wrong if the pipeline is cut short after this pass."""
+        self._replay(index)
+        try:
+            self.bench.run(self.passes[index], replace(self.options, skip=self.options.skip.union(without)))
+            self.bench.run(self.passes[-1], self.options)  # only a finished model can be written
+        except RuleError:
+            return True
+        return self.bench.verify(self.options).status == "mismatch"
+
+    def _replay(self, count: int) -> None:
+        self.bench.restart()
+        for pass_, stats in zip(self.passes[:count], self.history):
+            if stats.changed:
+                self.bench.run(pass_, self.options)
+
+
+def _first(candidates: Sequence[int], is_broken: Callable[[int], bool]) -> int:
+    """The position of the first broken candidate. The last is known to be broken, so it is never tried."""
+    return bisect_left(candidates, True, hi=max(len(candidates) - 1, 0), key=is_broken)
+
+
+def _can_skip(name: str, options: Options) -> bool:
+    try:
+        pipeline.check_skip(frozenset({name}))
+    except ModelError:
+        return False
+    return name not in options.skip
