@@ -1,0 +1,1 @@
+"""The history of runs in SQL, and the regressions that it shows."""
