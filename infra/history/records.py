@@ -84,7 +84,7 @@ class Repair:
     rule: str | None
     reason: str
     reproducer: str | None = None
-    """Where it is kept."""
+    """A small model that shows the fault, as ONNX text."""
 
 
 @dataclass(frozen=True)

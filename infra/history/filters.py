@@ -1,0 +1,55 @@
+"""What a question to the history can be narrowed by."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, time
+from typing import Any
+
+import sqlalchemy as sa
+
+from infra.history.records import Kind, State
+from infra.history.schema import models, regressions, zoos
+
+Conditions = Iterator[sa.ColumnElement[bool]]
+
+
+@dataclass(frozen=True)
+class Filter:
+    zoo: str | None = None
+    """Its name, source or destination."""
+    model: str | None = None
+    """Its name, in which * stands for anything."""
+    model_id: int | None = None
+    kinds: Collection[Kind] = ()
+    pass_name: str | None = None
+    """Or a rule's."""
+    states: Collection[State] = ()
+    since: date | None = None
+    until: date | None = None
+    """Both days count. They are UTC's."""
+
+    def of_models(self) -> Conditions:
+        """For a query that joins `models` and `zoos`."""
+        if self.zoo:
+            yield sa.or_(*(column == self.zoo for column in zoos.c["name", "source", "destination"]))
+        if self.model and "*" in self.model:
+            pattern = self.model.translate(str.maketrans({"*": "%", "%": "!%", "_": "!_", "!": "!!"}))
+            yield models.c.name.ilike(pattern, escape="!")
+        elif self.model:
+            yield models.c.name == self.model
+        if self.model_id is not None:
+            yield models.c.id == self.model_id
+
+    def of_regressions(self) -> Conditions:
+        if self.kinds:
+            yield regressions.c.kind.in_(self.kinds)
+        if self.states:
+            yield regressions.c.state.in_(self.states)
+        if self.pass_name:
+            yield sa.or_(regressions.c.pass_name == self.pass_name, regressions.c.rule == self.pass_name)
+
+    def of_time(self, moment: sa.ColumnElement[Any]) -> Conditions:
+        if self.since:
+            yield moment >= datetime.combine(self.since, time.min, UTC)
+        if self.until:
+            yield moment <= datetime.combine(self.until, time.max, UTC)

@@ -1,0 +1,133 @@
+"""Compares a result with its model's baselines: opens and resolves regressions, and keeps the best as the baseline."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import sqlalchemy as sa
+
+from infra.history.blame import changes, culprit
+from infra.history.measures import Measure, Result, measures
+from infra.history.records import LIVE_STATES, Kind, Outcome, SlowerTest
+from infra.history.redaction import redact
+from infra.history.regressions import resolve, set_baseline
+from infra.history.schema import baselines, latencies, now, regressions, results, runs
+
+_LAST_SOUND: tuple[Kind, str] = ("failure", "")
+"""The baseline of what has no figure: the last result that needed no repair."""
+
+
+def judge(
+    connection: sa.Connection, model_id: int, run_id: int, result_id: int, outcome: Outcome, is_slower: SlowerTest
+) -> None:
+    live = regressions.select().where(regressions.c.model_id == model_id, regressions.c.state.in_(LIVE_STATES))
+    bases = baselines.select().filter_by(model_id=model_id)
+    case = _Case(
+        connection,
+        model_id,
+        run_id,
+        outcome,
+        _load(connection, result_id),
+        live={(row.kind, row.subject): row for row in connection.execute(live.filter_by(one_off=outcome.one_off))},
+        baselines={(row.kind, row.context): row.result_id for row in connection.execute(bases)},
+    )
+    if outcome.status == "removed":
+        case.resolve(*(kind for kind, _ in case.live))
+        return
+    case.judge_soundness()
+    if not outcome.error:
+        for measure in measures(outcome, is_slower):
+            case.judge_figure(measure)
+
+
+@dataclass(frozen=True)
+class _Case:
+    connection: sa.Connection
+    model_id: int
+    run_id: int
+    outcome: Outcome
+    result: Result
+    live: dict[tuple[Kind, str], Any]
+    """The regressions that this result has not borne out yet, by kind and subject."""
+    baselines: dict[tuple[Kind, str], int]
+
+    def judge_soundness(self) -> None:
+        faults = {(kind, subject): facts for kind, subject, facts in self._faults()}
+        for (kind, subject), facts in faults.items():
+            self._raise(kind, subject, self._baseline(*_LAST_SOUND), facts, worsened=False)
+        if not self.outcome.error:
+            self.resolve("failure", "correctness")
+        if not faults:
+            self._promote(*_LAST_SOUND)
+
+    def judge_figure(self, measure: Measure) -> None:
+        context = measure.context(self.result)
+        if context is None:
+            return
+        baseline, live = self._baseline(measure.kind, context), self.live.get((measure.kind, ""))
+        if not measure.has_regressed(self.result, baseline):
+            self.resolve(measure.kind)
+            if baseline is None or measure.is_better(self.result, baseline):
+                self._promote(measure.kind, context)
+            return
+        raised = _load(self.connection, live.result_id) if live and live.context == context else None
+        if raised or measure.may_open(self.result, baseline, bool(self._changes(baseline))):
+            pass_name, rule = culprit(self.connection, measure.kind, baseline, self.result, self._run(self.run_id))
+            facts = {**measure.facts(self.result, baseline), "pass_name": pass_name, "rule": rule, "context": context}
+            worsened = raised is None or measure.is_worse(self.result, raised)
+            self._raise(measure.kind, "", baseline, facts, worsened=worsened)
+
+    def resolve(self, *kinds: Kind) -> None:
+        if over := [row.id for (kind, _), row in self.live.items() if kind in kinds]:
+            resolve(self.connection, regressions.c.id.in_(over))
+
+    def _faults(self) -> Iterator[tuple[Kind, str, dict[str, Any]]]:
+        if self.outcome.error:
+            blamed = {"summary": self.result.error, "pass_name": self.outcome.failed_pass}
+            yield "failure", "", blamed
+            if not all(check.passed for check in self.outcome.checks):
+                yield "correctness", "", blamed
+        for repair in self.outcome.repairs:
+            name = repair.rule or repair.pass_name
+            summary = f"{name} was left out: {redact(repair.reason)}"
+            yield "correctness", name, {"summary": summary, "pass_name": repair.pass_name, "rule": repair.rule}
+
+    def _raise(
+        self, kind: Kind, subject: str, baseline: Result | None, facts: dict[str, Any], *, worsened: bool
+    ) -> None:
+        """One that is live is not raised again, unless it has `worsened`: acknowledging a slip does not cover more."""
+        live = self.live.pop((kind, subject), None)
+        facts = {"context": "", "result_id": self.result.id, **facts}
+        if live is None or worsened:
+            facts |= {"state": "open", "changes": self._changes(baseline), "opened_at": now()}
+            facts |= {"run_id": self.run_id, "reported_run_id": None}
+        if live is None:
+            key = {"model_id": self.model_id, "kind": kind, "subject": subject, "one_off": self.outcome.one_off}
+            self.connection.execute(regressions.insert(), key | facts)
+        else:
+            self.connection.execute(regressions.update().filter_by(id=live.id).values(facts))
+
+    def _promote(self, kind: Kind, context: str) -> None:
+        if self.outcome.publication == "published" and not self.outcome.one_off:
+            set_baseline(self.connection, self.model_id, kind, context, self.result.id)
+
+    def _baseline(self, kind: Kind, context: str) -> Result | None:
+        result_id = self.baselines.get((kind, context))
+        return None if result_id is None else _load(self.connection, result_id)
+
+    def _changes(self, baseline: Result | None) -> list[str]:
+        return changes(baseline, self._run(baseline.run_id), self.result, self._run(self.run_id)) if baseline else []
+
+    def _run(self, run_id: int) -> Any:
+        return self.connection.execute(runs.select().filter_by(id=run_id)).one()
+
+
+_RESULT = (
+    sa.select(results, *latencies.c["cpu", "threads", "trials", "seconds_before", "seconds_after"])
+    .outerjoin(latencies)
+    .where(results.c.id == sa.bindparam("id"))
+)
+
+
+def _load(connection: sa.Connection, result_id: int) -> Result:
+    return connection.execute(_RESULT, {"id": result_id}).one()

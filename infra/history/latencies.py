@@ -1,0 +1,42 @@
+"""Latency measurements, kept as raw samples so that the same bytes are timed only once on a CPU and runtime."""
+
+import socket
+from dataclasses import asdict
+from statistics import median
+
+import sqlalchemy as sa
+
+from infra.history.database import reads, writes
+from infra.history.records import LatencyKey, Trials
+from infra.history.schema import latencies, now
+
+
+@reads
+def find_latency(connection: sa.Connection, key: LatencyKey) -> Trials | None:
+    return _stored(connection, key)
+
+
+@writes
+def store_latency(connection: sa.Connection, key: LatencyKey, trials: Trials) -> Trials:
+    """Returns the measurement that counts, which is the first that was stored."""
+    if stored := _stored(connection, key):
+        return stored
+    before, after = medians(trials)
+    row = {"host": socket.gethostname(), "measured_at": now(), "seconds_before": before, "seconds_after": after}
+    connection.execute(latencies.insert(), {**asdict(key), **row, "trials": trials})
+    return trials
+
+
+def medians(trials: Trials) -> tuple[float, float]:
+    """Of the original and of the result. The latter is by way of each round's ratio, from which drift cancels."""
+    rounds = [pair for trial in trials for pair in zip(*trial)]
+    original = median(before for before, _ in rounds)
+    return original, original * median(after / before for before, after in rounds)
+
+
+def latency_id(connection: sa.Connection, key: LatencyKey) -> int | None:
+    return connection.execute(sa.select(latencies.c.id).filter_by(**asdict(key))).scalar()
+
+
+def _stored(connection: sa.Connection, key: LatencyKey) -> Trials | None:
+    return connection.execute(sa.select(latencies.c.trials).filter_by(**asdict(key))).scalar()

@@ -1,0 +1,137 @@
+"""Records what became of each model of a run."""
+
+import hashlib
+import json
+import math
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import sqlalchemy as sa
+
+from infra.history import schema
+from infra.history.database import Database, writes
+from infra.history.judgement import judge
+from infra.history.latencies import latency_id
+from infra.history.records import Outcome, SlowerTest
+from infra.history.redaction import redact, redact_json
+from infra.history.regressions import resolve
+from infra.history.schema import models, outcomes, regressions, results, runs, storable
+
+_BATCH = 1000  # well within both engines' limits on a statement's parameters
+
+
+def record(database: Database, run_id: int, batch: Sequence[Outcome], is_slower: SlowerTest) -> None:
+    """Store the outcomes, and open or resolve their regressions. Only a model's first outcome in a run counts."""
+    for start in range(0, len(batch), _BATCH):
+        by_name = {storable(outcome.model): outcome for outcome in reversed(batch[start : start + _BATCH])}
+        _record(database, run_id, dict(reversed(by_name.items())), is_slower)
+
+
+@writes
+def _record(connection: sa.Connection, run_id: int, by_name: dict[str, Outcome], is_slower: SlowerTest) -> None:
+    pending = [(model, by_name[model.name]) for model in _unrecorded_models(connection, run_id, list(by_name))]
+    identities = {model.id: _identity(model.id, outcome) for model, outcome in pending}
+    latest = sa.select(results.c.identity, sa.func.max(results.c.id)).group_by(results.c.identity)
+    known = {row[0]: row[1] for row in connection.execute(latest.where(results.c.identity.in_(identities.values())))}
+
+    rows, current, published = [], [], []
+    for model, outcome in pending:
+        identity = identities[model.id]
+        result_id = known.get(identity) if outcome.cached or outcome.status == "removed" else None
+        result_id = result_id or _insert_result(connection, run_id, identity, outcome)
+        told = {name: getattr(outcome, name) for name in ("publication", "cached", "one_off", "seconds")}
+        rows.append({"model_id": model.id, "run_id": run_id, "result_id": result_id, **told})
+        is_latest = not outcome.one_off and (model.last_run_id or 0) < run_id  # a later run's word stands
+        if outcome.one_off or (is_latest and (result_id, outcome.publication) != (model.result_id, model.publication)):
+            judge(connection, model.id, run_id, result_id, outcome, is_slower)
+        if is_latest:
+            current.append(model.id)
+            if outcome.publication == "published" and outcome.after:
+                published.append(model.id)
+
+    _insert(connection, outcomes, rows)
+    connection.execute(models.update().where(models.c.id.in_(current)).values(last_run_id=run_id))
+    connection.execute(models.update().where(models.c.id.in_(published)).values(published_run_id=run_id))
+    resolve(connection, regressions.c.model_id.in_(current), regressions.c.one_off, regressions.c.run_id < run_id)
+
+
+def _unrecorded_models(connection: sa.Connection, run_id: int, names: list[str]) -> Sequence[Any]:
+    """Each with its last outcome."""
+    zoo_id = connection.scalar(sa.select(runs.c.zoo_id).filter_by(id=run_id))
+    named = sa.and_(models.c.zoo_id == zoo_id, models.c.name.in_(names))
+    known = set(connection.scalars(sa.select(models.c.name).where(named)))
+    _insert(connection, models, [{"zoo_id": zoo_id, "name": name} for name in names if name not in known])
+    last = outcomes.alias()
+    recorded = sa.exists().where(outcomes.c.model_id == models.c.id, outcomes.c.run_id == run_id)
+    return connection.execute(
+        sa.select(models, last.c.result_id, last.c.publication)
+        .outerjoin(last, sa.and_(last.c.model_id == models.c.id, last.c.run_id == models.c.last_run_id))
+        .where(named, ~recorded)
+    ).all()
+
+
+def _identity(model_id: int, outcome: Outcome) -> str:
+    facts = (outcome.status, outcome.source_digest, outcome.result_digest, outcome.error, outcome.latency)
+    left_out = [(repair.pass_name, repair.rule) for repair in outcome.repairs]
+    text = json.dumps([model_id, facts, left_out, dict(outcome.options)], sort_keys=True, default=vars)
+    return hashlib.blake2b(text.encode(), digest_size=16).hexdigest()
+
+
+def _insert_result(connection: sa.Connection, run_id: int, identity: str, outcome: Outcome) -> int:
+    row = {
+        "identity": identity,
+        "run_id": run_id,
+        "prefect_run_id": outcome.prefect_run_id,
+        "status": outcome.status,
+        "source_digest": outcome.source_digest,
+        "result_digest": outcome.result_digest,
+        "optimizer_seconds": sum(pass_.seconds for pass_ in outcome.passes),
+        "latency_id": outcome.latency and latency_id(connection, outcome.latency),
+        "error": outcome.error and redact(outcome.error),
+        "failed_pass": outcome.failed_pass,
+        "options": redact_json(dict(outcome.options)),
+    }
+    for side, figures in (("before", outcome.before), ("after", outcome.after)):
+        row[f"nodes_{side}"] = figures and figures.nodes
+        row[f"bytes_{side}"] = figures and figures.bytes
+        row[f"operators_{side}"] = dict(figures.operators) if figures else {}
+    result_id = int(connection.execute(results.insert().returning(results.c.id), row).scalar_one())
+
+    passes = [
+        {**vars(pass_), "rewrites": sum(pass_.rule_counts.values()), "cached": pass_.cached or outcome.cached}
+        for pass_ in outcome.passes
+    ]
+    checks = [
+        {**vars(check), "max_error": _finite(check.max_error), "tolerance_used": _finite(check.tolerance_used)}
+        for check in outcome.checks
+    ]
+    repairs = [vars(replace(repair, reason=redact(repair.reason))) for repair in outcome.repairs]
+    for table, rows in ((schema.pass_runs, passes), (schema.checks, checks), (schema.repairs, repairs)):
+        _insert(connection, table, [{"result_id": result_id, "position": at, **row} for at, row in enumerate(rows)])
+    _insert(connection, schema.rule_runs, [{"result_id": result_id, **row} for row in _rule_totals(outcome)])
+    return result_id
+
+
+def _rule_totals(outcome: Outcome) -> list[dict[str, Any]]:
+    counts: Counter[tuple[str, str]] = Counter()
+    seconds: defaultdict[tuple[str, str], float] = defaultdict(float)
+    for pass_ in outcome.passes:
+        for rule in {*pass_.rule_counts, *pass_.rule_seconds}:
+            counts[pass_.name, rule] += pass_.rule_counts.get(rule, 0)
+            seconds[pass_.name, rule] += pass_.rule_seconds.get(rule, 0.0)
+    return [
+        {"pass_name": name, "rule": rule, "rewrites": count, "seconds": seconds[name, rule]}
+        for (name, rule), count in counts.items()
+    ]
+
+
+def _finite(number: float | None) -> float | None:
+    """Neither SQLite nor JSON has NaN."""
+    return number if number is not None and math.isfinite(number) else None
+
+
+def _insert(connection: sa.Connection, table: sa.Table, rows: Sequence[dict[str, Any]]) -> None:
+    if rows:
+        connection.execute(table.insert(), rows)

@@ -1,0 +1,155 @@
+"""Regressions: finding them again, and their life from open to acknowledged, accepted or resolved."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, fields
+from datetime import datetime
+from typing import Any
+
+import sqlalchemy as sa
+
+from infra.history.database import reads, writes
+from infra.history.filters import Filter
+from infra.history.records import LIVE_STATES, HistoryError, Kind, State
+from infra.history.schema import baselines, models, now, outcomes, regressions, repairs, zoos
+
+_WITHOUT_FIGURE = ("correctness", "failure")
+
+
+@dataclass(frozen=True)
+class Regression:
+    id: int
+    zoo: str
+    model: str
+    model_id: int
+    kind: Kind
+    state: State
+    summary: str
+    pass_name: str | None
+    """The culprit, where a pass is at fault."""
+    rule: str | None
+    changes: list[str]
+    """Between the baseline's run and this one."""
+    baseline: float | None
+    value: float | None
+    one_off: bool
+    run_id: int
+    opened_at: datetime
+    closed_at: datetime | None
+    note: str | None
+    reproducer: str | None
+    new: bool
+    """The run that is finishing is the first to report it. Outside a run: no run has reported it yet."""
+
+    @property
+    def needs_attention(self) -> bool:
+        return self.state == "open" and (self.new or self.kind == "failure")
+
+    @property
+    def can_be_accepted(self) -> bool:
+        return self.state in LIVE_STATES and self.kind not in _WITHOUT_FIGURE and not self.one_off
+
+    @property
+    def culprit(self) -> str:
+        return " / ".join(dict.fromkeys(filter(None, (self.pass_name, self.rule))))
+
+    def as_json(self) -> dict[str, Any]:
+        return {name: value.isoformat() if isinstance(value, datetime) else value for name, value in vars(self).items()}
+
+
+@reads
+def find_regressions(
+    connection: sa.Connection, only: Filter, limit: int | None = None, offset: int = 0
+) -> list[Regression]:
+    """Newest first."""
+    return _find(
+        connection,
+        *only.of_models(),
+        *only.of_regressions(),
+        *only.of_time(regressions.c.opened_at),
+        limit=limit,
+        offset=offset,
+    )
+
+
+@writes
+def acknowledge(connection: sa.Connection, ids: Collection[int], note: str | None = None) -> list[Regression]:
+    """Someone knows. They no longer fail a run, and stay listed until they are resolved."""
+    for regression in _named(connection, ids):
+        if regression.state not in LIVE_STATES:
+            raise HistoryError(f"regression {regression.id} is already {regression.state}")
+    return _move(connection, ids, note, state="acknowledged")
+
+
+@writes
+def accept(connection: sa.Connection, ids: Collection[int], note: str | None = None) -> list[Regression]:
+    """The worse figure is the new baseline."""
+    for regression in _named(connection, ids):
+        if regression.can_be_accepted:
+            row = connection.execute(regressions.select().filter_by(id=regression.id)).one()
+            set_baseline(connection, row.model_id, row.kind, row.context, row.result_id)
+        elif regression.state == "resolved":
+            raise HistoryError(f"regression {regression.id} is already resolved")
+        elif regression.state != "accepted":
+            what = "comes from a one-off run" if regression.one_off else "has no figure"
+            raise HistoryError(f"regression {regression.id} {what}, so it can be acknowledged but not accepted")
+    return _move(connection, ids, note, state="accepted", closed_at=now())
+
+
+def report(connection: sa.Connection, run_id: int) -> list[Regression]:
+    in_run = sa.exists().where(
+        outcomes.c.run_id == run_id,
+        outcomes.c.model_id == regressions.c.model_id,
+        outcomes.c.one_off == regressions.c.one_off,
+    )
+    live = sa.and_(regressions.c.state.in_(LIVE_STATES), in_run)
+    unreported = regressions.c.reported_run_id.is_(None)
+    connection.execute(regressions.update().where(live, unreported).values(reported_run_id=run_id))
+    return _find(connection, live, reporter=run_id)
+
+
+def resolve(connection: sa.Connection, *conditions: sa.ColumnElement[bool]) -> None:
+    live = regressions.c.state.in_(LIVE_STATES)
+    connection.execute(regressions.update().where(live, *conditions).values(state="resolved", closed_at=now()))
+
+
+def set_baseline(connection: sa.Connection, model_id: int, kind: Kind, context: str, result_id: int) -> None:
+    key = {"model_id": model_id, "kind": kind, "context": context}
+    if not connection.execute(baselines.update().filter_by(**key), {"result_id": result_id}).rowcount:
+        connection.execute(baselines.insert(), {**key, "result_id": result_id})
+
+
+def _named(connection: sa.Connection, ids: Collection[int]) -> list[Regression]:
+    found = _find(connection, regressions.c.id.in_([id_ for id_ in ids if 0 < id_ < 2**31]))
+    if missing := set(ids) - {regression.id for regression in found}:
+        raise HistoryError(f"there is no regression {min(missing)}")
+    return found
+
+
+def _move(connection: sa.Connection, ids: Collection[int], note: str | None, **values: object) -> list[Regression]:
+    noted = {"note": note} if note else {}
+    connection.execute(regressions.update().where(regressions.c.id.in_(ids)).values(**values, **noted))
+    return _named(connection, ids)
+
+
+def _find(
+    connection: sa.Connection,
+    *conditions: sa.ColumnElement[bool],
+    reporter: int | None = None,
+    limit: int | None = None,
+    offset: int = 0,
+) -> list[Regression]:
+    repaired = sa.func.coalesce(repairs.c.rule, repairs.c.pass_name) == regressions.c.subject
+    reproducer = sa.select(repairs.c.reproducer).where(repairs.c.result_id == regressions.c.result_id, repaired)
+    joined = {
+        "zoo": zoos.c.name,
+        "model": models.c.name,
+        "reproducer": reproducer.limit(1).scalar_subquery(),
+        "new": regressions.c.reported_run_id.is_not_distinct_from(reporter),
+    }
+    query = (
+        sa.select(*({**regressions.c, **joined}[field.name] for field in fields(Regression)))
+        .select_from(regressions.join(models).join(zoos))
+        .where(*conditions)
+        .order_by(regressions.c.opened_at.desc(), regressions.c.id.desc())
+    )
+    return [Regression(*row) for row in connection.execute(query.limit(limit).offset(offset))]

@@ -1,0 +1,95 @@
+"""The start and the end of a run."""
+
+import socket
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+from uuid import UUID, uuid4
+
+import sqlalchemy as sa
+
+from infra.history.database import Database, writes
+from infra.history.records import HistoryError, Run
+from infra.history.redaction import redact_json, redact_urls
+from infra.history.regressions import Regression, report
+from infra.history.schema import models, now, outcomes, results, runs, zoos
+
+_HEARTBEAT = timedelta(seconds=30)
+SILENCE_OF_THE_KILLED = 6 * _HEARTBEAT
+
+
+@contextmanager
+def recording(database: Database, run: Run) -> Iterator[int]:
+    """Gives the run's id. A run that leaves without `finish_run` has crashed; one whose heartbeat stops was killed."""
+    run_id = start_run(database, run, uuid4())
+    over = threading.Event()
+
+    def beat() -> None:
+        while not over.wait(_HEARTBEAT.total_seconds()):
+            with suppress(HistoryError):  # the run's own writes will say so
+                _mark(database, run_id, "running")
+
+    threading.Thread(target=beat, name="heartbeat", daemon=True).start()
+    try:
+        yield run_id
+    finally:
+        over.set()
+        # One try: Ctrl-C should not wait for a database that is away, and silence says nearly the same.
+        with suppress(HistoryError):
+            _mark(database.impatient(), run_id, "crashed")
+
+
+@writes
+def start_run(connection: sa.Connection, run: Run, token: UUID) -> int:
+    if started := connection.scalar(sa.select(runs.c.id).filter_by(token=token)):
+        return int(started)
+    silent = sa.and_(runs.c.state == "running", runs.c.alive_at < now() - SILENCE_OF_THE_KILLED)
+    connection.execute(runs.update().where(silent).values(state="killed"))
+    insert = runs.insert().values(
+        token=token,
+        zoo_id=_zoo_id(connection, run),
+        trigger=run.trigger,
+        host=socket.gethostname(),
+        prefect_run_id=run.prefect_run_id,
+        state="running",
+        started_at=now(),
+        alive_at=now(),
+        versions=dict(run.versions),
+        fingerprints=dict(run.fingerprints),
+        options=redact_json(dict(run.options)),
+    )
+    return int(connection.execute(insert.returning(runs.c.id)).scalar_one())
+
+
+@writes
+def finish_run(connection: sa.Connection, run_id: int) -> list[Regression]:
+    """Returns the live regressions of the run's models. Those that no finished run has reported yet are `new`."""
+    figures = ("nodes_before", "nodes_after", "bytes_before", "bytes_after")
+    published = sa.and_(outcomes.c.model_id == models.c.id, outcomes.c.run_id == models.c.published_run_id)
+    totals = connection.execute(
+        sa.select(*(sa.func.sum(results.c[name]).label(name) for name in figures))
+        .select_from(models.join(outcomes, published).join(results))
+        .where(models.c.zoo_id == sa.select(runs.c.zoo_id).filter_by(id=run_id).scalar_subquery())
+    ).one()
+    connection.execute(
+        runs.update().filter_by(id=run_id).values(state="finished", finished_at=now(), **totals._asdict())
+    )
+    return report(connection, run_id)
+
+
+@writes
+def _mark(connection: sa.Connection, run_id: int, state: str) -> None:
+    """A run that was taken for killed, as on a machine that slept, comes back."""
+    unended = runs.c.state.in_(("running", "killed"))
+    connection.execute(runs.update().where(runs.c.id == run_id, unended).values(state=state, alive_at=now()))
+
+
+def _zoo_id(connection: sa.Connection, run: Run) -> int:
+    place = {"source": redact_urls(run.source), "destination": redact_urls(run.destination)}
+    zoo_id = connection.scalar(sa.select(zoos.c.id).filter_by(**place))
+    if zoo_id is None:
+        zoo_id = connection.scalar(zoos.insert().values(name=run.zoo or place["source"], **place).returning(zoos.c.id))
+    elif run.zoo:
+        connection.execute(zoos.update().filter_by(id=zoo_id).values(name=run.zoo))
+    return int(zoo_id)

@@ -1,0 +1,252 @@
+"""The tables.
+
+A `result` is what one computation gave, with its passes, rules and checks. An `outcome` only says which result a model
+had in a run, so a night on which nothing changed costs one small row a model.
+"""
+
+from datetime import UTC, datetime
+from typing import Any
+
+import sqlalchemy as sa
+
+from infra.history.records import LIVE_STATES
+
+
+class Text(sa.TypeDecorator[str]):
+    """File names and native libraries' messages can hold what is not UTF-8, and NUL, which PostgreSQL refuses."""
+
+    impl = sa.Text
+    cache_ok = True
+
+    def process_bind_param(self, value: str | None, dialect: sa.Dialect) -> str | None:
+        return value and storable(value)
+
+
+class Moment(sa.TypeDecorator[datetime]):
+    """In UTC. SQLite has no time zones."""
+
+    impl = sa.DateTime(timezone=True)
+    cache_ok = True
+
+    def process_bind_param(self, value: datetime | None, dialect: sa.Dialect) -> datetime | None:
+        return value and value.astimezone(UTC)
+
+    def process_result_value(self, value: datetime | None, dialect: sa.Dialect) -> datetime | None:
+        return value and (value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC))
+
+
+def storable(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode().replace("\0", r"\0")
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+def _required(name: str, *args: Any, **options: Any) -> sa.Column[Any]:
+    return sa.Column(name, *args, nullable=False, **options)
+
+
+def _key(name: str, *args: Any) -> sa.Column[Any]:
+    return sa.Column(name, *args, primary_key=True)
+
+
+metadata = sa.MetaData(
+    naming_convention={
+        "pk": "pk_%(table_name)s",
+        "fk": "fk_%(table_name)s_%(column_0_name)s",
+        "uq": "uq_%(table_name)s_%(column_0_name)s",
+        "ix": "ix_%(table_name)s_%(column_0_name)s",
+    }
+)
+
+zoos = sa.Table(
+    "zoos",
+    metadata,
+    _key("id", sa.Integer),
+    _required("name", Text),
+    _required("source", Text),
+    _required("destination", Text),
+    sa.UniqueConstraint("source", "destination"),
+)
+
+runs = sa.Table(
+    "runs",
+    metadata,
+    _key("id", sa.Integer),
+    _required("token", sa.Uuid, unique=True),  # so that a start whose answer was lost can be repeated
+    _required("zoo_id", sa.ForeignKey("zoos.id")),
+    _required("trigger", Text),
+    _required("host", Text),
+    sa.Column("prefect_run_id", Text),
+    _required("state", Text),
+    _required("started_at", Moment),
+    _required("alive_at", Moment),
+    sa.Column("finished_at", Moment),
+    # What the zoo's published results add up to as the run finishes.
+    sa.Column("nodes_before", sa.BigInteger),
+    sa.Column("nodes_after", sa.BigInteger),
+    sa.Column("bytes_before", sa.BigInteger),
+    sa.Column("bytes_after", sa.BigInteger),
+    _required("versions", sa.JSON),
+    _required("fingerprints", sa.JSON),
+    _required("options", sa.JSON),
+    sa.Index(None, "zoo_id", "started_at"),
+)
+
+models = sa.Table(
+    "models",
+    metadata,
+    _key("id", sa.Integer),
+    _required("zoo_id", sa.ForeignKey("zoos.id")),
+    _required("name", Text),
+    # One-off runs move neither of these.
+    sa.Column("last_run_id", sa.ForeignKey("runs.id")),
+    sa.Column("published_run_id", sa.ForeignKey("runs.id")),
+    sa.UniqueConstraint("zoo_id", "name"),
+)
+
+latencies = sa.Table(
+    "latencies",
+    metadata,
+    _key("id", sa.Integer),
+    _required("source_digest", Text),
+    _required("result_digest", Text),
+    _required("cpu", Text),
+    _required("threads", sa.Integer),
+    _required("runtime", Text),
+    _required("host", Text),
+    _required("measured_at", Moment),
+    _required("seconds_before", sa.Double),
+    _required("seconds_after", sa.Double),
+    _required("trials", sa.JSON),
+    sa.UniqueConstraint("source_digest", "result_digest", "cpu", "threads", "runtime"),
+)
+
+results = sa.Table(
+    "results",
+    metadata,
+    _key("id", sa.Integer),
+    _required("identity", Text, index=True),
+    _required("run_id", sa.ForeignKey("runs.id")),
+    sa.Column("prefect_run_id", Text),
+    _required("status", Text),
+    sa.Column("source_digest", Text),
+    sa.Column("result_digest", Text),
+    sa.Column("nodes_before", sa.Integer),
+    sa.Column("nodes_after", sa.Integer),
+    sa.Column("bytes_before", sa.BigInteger),
+    sa.Column("bytes_after", sa.BigInteger),
+    _required("optimizer_seconds", sa.Double),
+    sa.Column("latency_id", sa.ForeignKey("latencies.id")),
+    sa.Column("error", Text),
+    sa.Column("failed_pass", Text),
+    _required("options", sa.JSON),
+    _required("operators_before", sa.JSON),
+    _required("operators_after", sa.JSON),
+)
+
+outcomes = sa.Table(
+    "outcomes",
+    metadata,
+    _key("model_id", sa.ForeignKey("models.id")),
+    _key("run_id", sa.ForeignKey("runs.id")),
+    _required("result_id", sa.ForeignKey("results.id")),
+    _required("publication", Text),
+    _required("cached", sa.Boolean),
+    _required("one_off", sa.Boolean),
+    _required("seconds", sa.Double),
+    sa.Index(None, "run_id"),
+    sqlite_with_rowid=False,
+)
+
+pass_runs = sa.Table(
+    "pass_runs",
+    metadata,
+    _key("result_id", sa.ForeignKey("results.id")),
+    _key("position", sa.Integer),
+    _required("name", Text),
+    _required("seconds", sa.Double),
+    _required("nodes_before", sa.Integer),
+    _required("nodes_after", sa.Integer),
+    _required("bytes_before", sa.BigInteger),
+    _required("bytes_after", sa.BigInteger),
+    _required("rewrites", sa.Integer),
+    _required("cached", sa.Boolean),
+    sqlite_with_rowid=False,
+)
+
+rule_runs = sa.Table(
+    "rule_runs",
+    metadata,
+    _key("result_id", sa.ForeignKey("results.id")),
+    _key("pass_name", Text),
+    _key("rule", Text),
+    _required("rewrites", sa.Integer),
+    _required("seconds", sa.Double),
+    sqlite_with_rowid=False,
+)
+
+checks = sa.Table(
+    "checks",
+    metadata,
+    _key("result_id", sa.ForeignKey("results.id")),
+    _key("position", sa.Integer),
+    _required("output", Text),
+    _required("passed", sa.Boolean),
+    sa.Column("max_error", sa.Double),
+    sa.Column("tolerance_used", sa.Double),
+    sa.Column("detail", Text),
+)
+
+repairs = sa.Table(
+    "repairs",
+    metadata,
+    _key("result_id", sa.ForeignKey("results.id")),
+    _key("position", sa.Integer),
+    _required("pass_name", Text),
+    sa.Column("rule", Text),
+    _required("reason", Text),
+    sa.Column("reproducer", Text),
+)
+
+baselines = sa.Table(
+    "baselines",
+    metadata,
+    _key("model_id", sa.ForeignKey("models.id")),
+    _key("kind", Text),
+    _key("context", Text),  # what two results must share for their figures to be comparable
+    _required("result_id", sa.ForeignKey("results.id")),
+)
+
+_is_live = sa.column("state").in_(LIVE_STATES)
+regressions = sa.Table(
+    "regressions",
+    metadata,
+    _key("id", sa.Integer),
+    _required("model_id", sa.ForeignKey("models.id"), index=True),
+    _required("kind", Text),
+    _required("subject", Text),  # tells apart several of one kind, as when two rules are wrong
+    _required("one_off", sa.Boolean),
+    _required("state", Text, index=True),
+    _required("summary", Text),
+    sa.Column("pass_name", Text),
+    sa.Column("rule", Text),
+    _required("changes", sa.JSON),
+    sa.Column("baseline", sa.Double),
+    sa.Column("value", sa.Double),
+    _required("context", Text),
+    _required("result_id", sa.ForeignKey("results.id")),
+    _required("run_id", sa.ForeignKey("runs.id")),
+    sa.Column("reported_run_id", sa.ForeignKey("runs.id")),
+    _required("opened_at", Moment),
+    sa.Column("closed_at", Moment),
+    sa.Column("note", Text),
+    sa.Index(
+        "uq_regressions_live",
+        *("model_id", "kind", "subject", "one_off"),
+        unique=True,
+        sqlite_where=_is_live,
+        postgresql_where=_is_live,
+    ),
+)
