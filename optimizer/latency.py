@@ -1,0 +1,129 @@
+"""Times one model against another, and says whether it is slower. Cheap to import.
+
+A machine's speed drifts, so the two take turns and only their ratio in each round is judged. Two sessions of one model
+can differ by a few percent, by where their memory happens to lie, so a verdict takes two trials with fresh sessions.
+"""
+
+import math
+import platform
+import time
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, partial
+from pathlib import Path
+from statistics import NormalDist, median
+from typing import Any
+
+Trial = tuple[Sequence[float], Sequence[float]]
+"""The seconds that the reference and the candidate took, round by round."""
+
+_LEAST_RATIO = 1.05
+_LEAST_SECONDS = 10e-6
+_SIGNIFICANCE = 0.01
+
+_WARM_UP_ROUNDS = 2
+_LEAST_ROUNDS, _MOST_ROUNDS = 12, 200
+_PRECISION = 0.015
+_SECONDS_A_TRIAL = 3.0
+
+
+def measure(
+    reference: Path,
+    candidate: Path,
+    feeds: Mapping[str, Any],
+    *,
+    threads: int = 1,
+    custom_op_libraries: Sequence[Path] = (),
+) -> list[Trial]:
+    """Two independent trials, with the runtime's own optimizations on, as they are for users."""
+    from optimizer.runtime import open_session
+
+    def runner(model: Path) -> Callable[[], object]:
+        session = open_session(model, optimize=True, threads=threads, custom_op_libraries=custom_op_libraries)
+        return partial(session.run, None, feeds)
+
+    # One thread runs on the caller's, whose clock stands still while other programs have the core.
+    clock = time.thread_time_ns if threads == 1 else time.perf_counter_ns
+    first = alternate(runner(reference), runner(candidate), clock)
+    candidates, references = alternate(runner(candidate), runner(reference), clock)  # cancels any gain of going first
+    return [first, (references, candidates)]
+
+
+def alternate(first: Callable[[], object], second: Callable[[], object], clock: Callable[[], int]) -> Trial:
+    """Each always follows the other, so both find the CPU's caches equally cold. `clock` counts nanoseconds."""
+    for run in (first, second) * _WARM_UP_ROUNDS:
+        run()
+    trial: tuple[list[float], list[float]] = [], []
+    deadline = clock() + _SECONDS_A_TRIAL * 1e9
+    for rounds in range(1, _MOST_ROUNDS + 1):
+        for run, samples in zip((first, second), trial):
+            started = clock()
+            run()
+            samples.append(max(clock() - started, 1) / 1e9)
+        if rounds >= _LEAST_ROUNDS and (clock() > deadline or _is_precise(_ratios(trial))):
+            break
+    return trial
+
+
+def is_slower(trials: Sequence[Trial], baseline: Sequence[Trial] | None = None) -> bool:
+    """Is the candidate slower than its reference or, given a baseline, than the baseline's candidate was?
+
+    Every trial must show it by a ratio, by an absolute floor and by a rank test.
+    """
+    expected = [ratio for trial in baseline or () for ratio in _ratios(trial)]
+    usual = median(expected) if expected else 1.0
+
+    def shows_it(trial: Trial) -> bool:
+        ratios = _ratios(trial)
+        ratio = median(ratios)
+        chance = rank_sum_test(ratios, expected) if expected else signed_rank_test(list(map(math.log, ratios)))
+        lost = (ratio - usual) * median(trial[0])
+        return ratio > _LEAST_RATIO * usual and lost > _LEAST_SECONDS and chance < _SIGNIFICANCE
+
+    return all(map(shows_it, trials))
+
+
+def signed_rank_test(differences: Sequence[float]) -> float:
+    """Wilcoxon's: the chance of differences this positive, were either sign as likely. By the normal approximation."""
+    differences = [difference for difference in differences if difference]
+    ranks = _ranks([abs(difference) for difference in differences])
+    signed = sum(map(math.copysign, ranks, differences))
+    return _upper_tail(signed, variance=sum(rank**2 for rank in ranks))
+
+
+def rank_sum_test(samples: Sequence[float], others: Sequence[float]) -> float:
+    """Mann and Whitney's: the chance of `samples` ranking this high, were all drawn alike."""
+    count = len(samples) + len(others)
+    centred = [rank - (count + 1) / 2 for rank in _ranks([*samples, *others])]
+    variance = len(samples) * len(others) * sum(rank**2 for rank in centred) / (count * (count - 1))
+    return _upper_tail(sum(centred[: len(samples)]), variance)
+
+
+@cache
+def cpu_name() -> str:
+    """Machines with the same name share their measurements."""
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
+    return next(names, platform.processor() or platform.machine())
+
+
+def _ratios(trial: Trial) -> list[float]:
+    return [candidate / reference for reference, candidate in zip(*trial)]
+
+
+def _is_precise(ratios: Sequence[float]) -> bool:
+    """By the median's 95% interval, which lies about the root of their number to either side of the middle."""
+    ordered = sorted(ratios)
+    low = max(0, math.floor(len(ordered) / 2 - math.sqrt(len(ordered))))
+    return ordered[-1 - low] / ordered[low] < 1 + 2 * _PRECISION
+
+
+def _ranks(values: Sequence[float]) -> list[float]:
+    """From 1. Ties share their mean rank."""
+    ordered = sorted(values)
+    return [(bisect_left(ordered, value) + bisect_right(ordered, value) + 1) / 2 for value in values]
+
+
+def _upper_tail(statistic: float, variance: float) -> float:
+    return NormalDist().cdf(-statistic / math.sqrt(variance)) if variance else 1.0
