@@ -7,3 +7,23 @@ class UsageError(Exception):
 
 class StorageError(Exception):
     """A folder, a bucket or the Hub did not do what was asked."""
+
+
+class Unavailable(StorageError):
+    """A service is away or overloaded, and may well answer later."""
+
+
+class Changed(StorageError):
+    """A file is no longer the version that the caller saw."""
+
+
+class CacheMiss(Exception):
+    """A blob that the cache once held is gone or damaged."""
+
+
+class ChildFailure(Exception):
+    """A child process crashed, broke a limit or met an error that nobody expects."""
+
+
+class ServiceError(Exception):
+    """The Prefect server or the Dask scheduler cannot be used."""

@@ -1,0 +1,65 @@
+"""Keep the cache within its limit, without taking anything from under work that is going on."""
+
+import math
+import shutil
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+
+from infra.cache.layout import Cache
+from infra.locks import is_locked, locked
+from infra.storage import Entry, Folder, WritableStore
+
+RECORD_DAYS = 90
+
+
+@dataclass(frozen=True)
+class Usage:
+    address: str
+    blobs: int
+    records: int
+    bytes: int
+
+
+def usage(cache: Cache) -> list[Usage]:
+    """Of the folder, and then of the shared cache if there is one."""
+    usages = []
+    for store in filter(None, (Folder(str(cache.folder)), cache.shared)):
+        blobs, records = _oldest_first(store)
+        usages.append(Usage(store.address, len(blobs), len(records), sum(entry.size for entry in blobs + records)))
+    return usages
+
+
+def prune_folder(cache: Cache, limit: int) -> None:
+    with locked(cache.folder):
+        in_use_since = math.inf
+        for lease in cache.leases.iterdir():
+            with suppress(FileNotFoundError):
+                if is_locked(lease):
+                    in_use_since = min(in_use_since, lease.stat().st_mtime)
+                else:
+                    shutil.rmtree(lease, ignore_errors=True)  # its holder was killed
+        _evict(Folder(str(cache.folder)), limit, in_use_since)
+
+
+def prune(cache: Cache, limit: int) -> None:
+    prune_folder(cache, limit)
+    if cache.shared:
+        _evict(cache.shared, limit, math.inf)  # whoever is using a blob has a copy
+
+
+def _evict(store: WritableStore, limit: int, in_use_since: float) -> None:
+    """Records go last: they are small, and they are how an unchanged model is known without a download."""
+    blobs, records = _oldest_first(store)
+    excess = sum(entry.size for entry in blobs + records) - limit
+    expired = time.time() - RECORD_DAYS * 24 * 3600
+    for entry in blobs + records:
+        if excess > 0 or (entry.modified < expired and entry.name.startswith("records/")):
+            if entry.modified < in_use_since:
+                store.delete(entry.name)
+            excess -= entry.size  # what is in use goes next time, and nothing else has to go in its place
+
+
+def _oldest_first(store: WritableStore) -> tuple[list[Entry], list[Entry]]:
+    entries = sorted(store.entries(), key=lambda entry: entry.modified)
+    return [e for e in entries if e.name.startswith("blobs/")], [e for e in entries if e.name.startswith("records/")]

@@ -1,0 +1,102 @@
+"""The Prefect server that a command talks to: the one that PREFECT_API_URL names, or else one of its own.
+
+Prefect reads the environment as it is imported, so nothing here imports it early, and callers must not either.
+"""
+
+import os
+import secrets
+import socket
+import subprocess
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from infra.errors import ServiceError
+from infra.lifeline import spawn
+
+NO_TELEMETRY = {
+    "DO_NOT_TRACK": "1",
+    "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+    "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
+    "PREFECT_TELEMETRY_ENABLE_RESOURCE_METRICS": "false",
+    "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
+}
+BATCHED_RECORDING = {
+    "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_BATCH_SIZE": "300",
+    "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_READ_BATCH_SIZE": "300",
+    "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "1",
+}
+"""One at a time, as by default, recording a task costs the server more than most passes take."""
+
+_QUIET_CLIENT = {"PREFECT_LOGGING_LEVEL": "WARNING", "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "CRITICAL"}
+_ONLY_WHAT_A_RUN_NEEDS = {
+    "PREFECT_SERVER_UI_ENABLED": "false",
+    "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
+    "PREFECT_SERVER_DATABASE_MIGRATE_ON_START": "false",
+    "PREFECT_SERVER_SERVICES_EVENT_PERSISTER_ENABLED": "false",
+    "PREFECT_SERVER_SERVICES_TRIGGERS_ENABLED": "false",
+}
+_PATIENCE_SECONDS = 300
+
+
+@contextmanager
+def prefect_server(home: Path) -> Iterator[Callable[[], None]]:
+    """Yields a function that waits until the server answers, so that the caller can do its imports meanwhile."""
+    for name, setting in (NO_TELEMETRY | _QUIET_CLIENT).items():
+        os.environ.setdefault(name, setting)
+    if os.environ.get("PREFECT_API_URL"):
+        yield lambda: _greet("check PREFECT_API_URL and PREFECT_API_AUTH_STRING")
+        return
+    with embedded_server(home / "prefect") as environment:
+        os.environ.update(environment)
+        yield lambda: _greet(f"see {home / 'prefect' / 'server.log'}")
+
+
+@contextmanager
+def embedded_server(folder: Path) -> Iterator[dict[str, str]]:
+    """Yields the environment for its clients. Their first request waits in the socket's queue until it is up."""
+    folder.mkdir(parents=True, exist_ok=True)
+    password = f"zoosmith:{secrets.token_hex()}"  # loopback is open to other users, and to any page in a browser
+    with socket.create_server(("127.0.0.1", 0)) as listener, open(folder / "server.log", "wb") as log:
+        environment = {
+            "PREFECT_HOME": str(folder),
+            "PREFECT_API_URL": f"http://127.0.0.1:{listener.getsockname()[1]}/api",
+            "PREFECT_API_AUTH_STRING": password,
+            "PREFECT_CLIENT_SERVER_VERSION_CHECK_ENABLED": "false",
+            "no_proxy": ",".join(filter(None, ("127.0.0.1", os.environ.get("no_proxy", os.environ.get("NO_PROXY"))))),  # noqa: SIM112
+        }
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")}
+        own = NO_TELEMETRY | BATCHED_RECORDING | _ONLY_WHAT_A_RUN_NEEDS | {"PREFECT_SERVER_API_AUTH_STRING": password}
+        server = spawn(__name__, listener.fileno(), log, own | inherited | environment)
+    try:
+        yield environment
+    finally:
+        try:
+            _send_last_events()
+            server.terminate()
+            server.wait(_PATIENCE_SECONDS)
+        except subprocess.TimeoutExpired:
+            pass
+        finally:
+            server.kill()
+            server.communicate()
+
+
+def _greet(remedy: str) -> None:
+    import httpx
+    from prefect.client.orchestration import get_client
+
+    try:
+        with get_client({"timeout": httpx.Timeout(_PATIENCE_SECONDS, connect=10)}, sync_client=True) as client:
+            client.hello()
+    except (httpx.HTTPError, httpx.InvalidURL, RuntimeError) as error:
+        cause = str(error).partition("\n")[0] or type(error).__name__
+        raise ServiceError(f"the Prefect server does not answer ({cause}); {remedy}") from error
+
+
+def _send_last_events() -> None:
+    from prefect.events.worker import EventsWorker
+    from prefect.logging.handlers import APILogWorker
+
+    for worker in (EventsWorker, APILogWorker):
+        worker.drain_all(timeout=60)

@@ -1,0 +1,54 @@
+"""The embedded Prefect server's process."""
+
+import asyncio
+import gc
+import os
+import socket
+from pathlib import Path
+
+from infra.lifeline import hold_lifeline
+from infra.locks import locked
+
+
+async def serve(listener: socket.socket) -> None:
+    import uvicorn
+    from prefect.server.api.server import create_app
+    from prefect.server.utilities.messaging.memory import Topic
+
+    class Server(uvicorn.Server):
+        async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+            """Prefect stops its recorder at once, which would lose the task runs that are still queued for it."""
+            while any(each._queue.qsize() for each in Topic.by_name("events")._subscriptions):
+                await asyncio.sleep(0.02)
+            await super().shutdown(sockets)
+
+    await _migrate()
+    app = create_app(ephemeral=True)
+    gc.freeze()
+    gc.enable()
+    await Server(uvicorn.Config(app, log_level="warning", lifespan="on", timeout_keep_alive=600)).serve([listener])
+
+
+async def _migrate() -> None:
+    """Even with nothing to do Alembic takes a second, so it runs once for each version of Prefect."""
+    import prefect
+    from prefect.server.database import provide_database_interface
+
+    home = Path(os.environ["PREFECT_HOME"])
+    database, unfinished, done = home / "prefect.db", home / "unfinished", home / f"migrated-{prefect.__version__}"
+    with locked(home):
+        if unfinished.exists() or not database.exists():  # a half-made database cannot be migrated further
+            unfinished.touch()
+            for file in (*home.glob("prefect.db*"), done):
+                file.unlink(missing_ok=True)
+        if not done.exists():
+            await provide_database_interface().create_db()
+            unfinished.unlink(missing_ok=True)
+            done.touch()
+
+
+if __name__ == "__main__":
+    descriptor = hold_lifeline()
+    os.chdir(os.environ["PREFECT_HOME"])  # away from the user's own prefect.toml and .env
+    gc.disable()  # importing makes millions of objects and no garbage
+    asyncio.run(serve(socket.socket(fileno=descriptor)))

@@ -1,0 +1,39 @@
+"""Where zoos and results are kept: a folder, an S3 prefix or a repository on the Hugging Face Hub."""
+
+from pathlib import Path
+
+from infra.errors import UsageError
+from infra.storage.folder import Folder
+from infra.storage.store import Entry, Store, WritableStore
+
+__all__ = ["Entry", "Folder", "Store", "WritableStore", "absolute_address", "open_store", "open_writable"]
+
+
+def absolute_address(address: str, base: Path = Path()) -> str:
+    """One spelling for each place. A relative folder is taken to be below `base`."""
+    scheme, is_url, rest = address.partition("://")
+    if not is_url:
+        return str((base / Path(address).expanduser()).resolve())
+    if scheme.lower() not in ("s3", "hf") or not rest.strip("/"):
+        raise UsageError(f"{address} is not a folder, s3://bucket/prefix or hf://owner/repo")
+    return f"{scheme.lower()}://{rest.strip('/')}"
+
+
+def open_store(address: str) -> Store:
+    address = absolute_address(address)
+    if address.startswith("s3://"):
+        from infra.storage.s3 import Bucket
+
+        return Bucket(address)
+    if address.startswith("hf://"):
+        from infra.storage.hub import Hub
+
+        return Hub(address)
+    return Folder(address)
+
+
+def open_writable(address: str) -> WritableStore:
+    store = open_store(address)
+    if not isinstance(store, WritableStore):
+        raise UsageError(f"{address} can only be read; write to a folder or to s3://bucket/prefix")
+    return store

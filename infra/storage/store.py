@@ -1,0 +1,64 @@
+"""What every kind of storage offers. Names are relative, with slashes. Failures are `StorageError`s."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import BinaryIO, NamedTuple
+
+from infra.errors import Changed
+
+CHUNK_BYTES = 1 << 20
+
+
+class Entry(NamedTuple):
+    name: str
+    size: int
+    version: str
+    """Differs whenever the content does."""
+    modified: float = 0.0
+
+
+class Store(ABC):
+    def __init__(self, address: str) -> None:
+        self.address = address
+
+    @abstractmethod
+    def entries(self) -> Iterator[Entry]:
+        """Every file, however deep."""
+
+    @abstractmethod
+    def stat(self, name: str) -> Entry | None: ...
+
+    @abstractmethod
+    def stream(self, entry: Entry) -> Iterator[bytes]:
+        """The bytes of just that version. Raises `Changed`, at the latest after the last chunk, if it is gone."""
+
+    def listing(self) -> dict[str, Entry]:
+        return {entry.name: entry for entry in self.entries()}
+
+    def version(self, name: str) -> str | None:
+        entry = self.stat(name)
+        return entry.version if entry else None
+
+    def changed(self, name: str) -> Changed:
+        return Changed(f"{self.address}/{name} changed while it was in use")
+
+
+class WritableStore(Store):
+    """A reader sees a file's old content or its new content, whole."""
+
+    @abstractmethod
+    def read(self, name: str) -> bytes | None:
+        """A small file, whatever its version."""
+
+    @abstractmethod
+    def write(self, name: str, content: BinaryIO) -> None: ...
+
+    @abstractmethod
+    def replace(self, name: str, content: BinaryIO, version: str | None) -> str:
+        """Write only over that version, or with None only where no file is, or else raise `Changed`.
+
+        Returns the new version.
+        """
+
+    @abstractmethod
+    def delete(self, name: str) -> None: ...
