@@ -19,6 +19,10 @@ def infer_control_flow(node: Node) -> Findings:
         yield from _loop(node, node.bodies[0])
     elif node.op == "Scan" and node.opset >= 9:
         yield from _scan(node, node.bodies[0])
+    elif node.op == "Scan":  # with a batch axis, and `sequence_lens` in front
+        body = node.bodies[0]
+        for source, value in (*zip(node.inputs[1:], body.inputs), *zip(body.outputs, node.outputs)):
+            yield value, Facts(source.dtype if source else 0)
 
 
 def _either(a: Value, b: Value) -> Facts:

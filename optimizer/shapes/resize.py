@@ -36,15 +36,32 @@ def resize_request(node: Node) -> ResizeRequest:
     return ResizeRequest(dict(zip(axes or range(len(scales)), scales, strict=True)), {})
 
 
-def scaled_size(size: Dim, scale: float) -> Dim | None:
+def exact_ratio(scale: float) -> tuple[int, int] | None:
+    """The scale as a fraction, if multiplying a size by it involves no rounding."""
     if not 0 < scale < math.inf:
         return None
-    if isinstance(size, int):
+    ratio = scale.as_integer_ratio()
+    return ratio if max(ratio) <= _EXACT_SCALE_LIMIT else None
+
+
+def exact_scale(old: Dim, new: Dim | None) -> float | None:
+    """The scale that gives just this size with no rounding, in every run."""
+    if new is None:
+        return None
+    if new == old:
+        return 1.0
+    multiple = dims.divide_exactly(new * _EXACT_SCALE_LIMIT, old)
+    if not isinstance(multiple, int):
+        return None
+    scale = multiple / _EXACT_SCALE_LIMIT
+    return scale if exact_ratio(scale) else None
+
+
+def scaled_size(size: Dim, scale: float) -> Dim | None:
+    if isinstance(size, int) and 0 < scale * max(size, 1) < 2**63:
         return int(np.float32(size) * np.float32(scale))
-    numerator, denominator = scale.as_integer_ratio()
-    return (
-        dims.floor_divide(size * numerator, denominator) if max(numerator, denominator) <= _EXACT_SCALE_LIMIT else None
-    )
+    ratio = exact_ratio(scale)
+    return None if ratio is None else dims.floor_divide(size * ratio[0], ratio[1])
 
 
 @shape_of(*RESIZING)
@@ -61,7 +78,8 @@ def _resize(node: Node) -> PartialShape:
     if scales:
         sizes = {axis: scaled_size(source[axis], scale) for axis, scale in scales.items()}
     elif policy != "stretch":
-        sizes = _keeping_aspect_ratio(source, sizes, policy)
+        is_disputed = any(axis < 0 for axis in node.get("axes", ()))  # unlike ONNX, the runtime then skips that axis
+        sizes = dict.fromkeys(sizes) if is_disputed else _keeping_aspect_ratio(source, sizes, policy)
     return [sizes.get(axis, dim) for axis, dim in enumerate(source)]
 
 

@@ -1,0 +1,12 @@
+"""Raise the model to the opset that the user asks for, keeping what each node computes."""
+
+from optimizer.options import Options
+from optimizer.passes.upgrade_opset import upgrade
+
+__all__ = ["upgrade"]
+
+READS = ("opset",)
+
+
+def applies(options: Options) -> bool:
+    return options.opset is not None
