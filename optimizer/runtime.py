@@ -1,7 +1,7 @@
 """ONNX Runtime on the CPU, quiet and without telemetry. Import this late: most optimizations never need it."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
@@ -17,7 +17,13 @@ ort.set_default_logger_severity(_FATAL_ONLY)
 
 
 def open_session(
-    model: Path | bytes, *, optimize: bool, threads: int = 1, custom_op_libraries: Sequence[Path] = ()
+    model: Path | bytes,
+    *,
+    optimize: bool,
+    threads: int = 1,
+    custom_op_libraries: Sequence[Path | str] = (),
+    config: Mapping[str, str] = {},
+    profile_into: Path | None = None,
 ) -> Session:
     """With `optimize`, the runtime's own graph optimizations are on, as they are for users. 0 threads is all cores."""
     options = ort.SessionOptions()
@@ -26,5 +32,9 @@ def open_session(
     if not optimize:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     for library in custom_op_libraries:
-        options.register_custom_ops_library(str(library))
+        options.register_custom_ops_library(os.path.abspath(library))
+    for key, setting in config.items():
+        options.add_session_config_entry(key, setting)
+    if profile_into is not None:
+        options.enable_profiling, options.profile_file_prefix = True, str(profile_into / "profile")
     return Session(model, options, providers=["CPUExecutionProvider"], enable_fallback=False)

@@ -1,0 +1,114 @@
+"""Whether two tensors are the same, up to rounding."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from optimizer.ir import Array
+
+TOLERANCES = {"float16": 1e-2, "bfloat16": 1e-2, "float32": 1e-4, "float64": 1e-9}
+MAX_ALLOWANCE = 0.1
+"""Of the range of the original's values."""
+MAX_TIPPED = 0.02
+"""The share of entries that may differ by more, because a tie went the other way."""
+_ULPS = 4  # of 1: the runtime's Sigmoid is no more exact than that
+_MARGIN = 3  # a few disturbed runs do not find the worst that rounding can do
+
+
+@dataclass(frozen=True)
+class Comparison:
+    fault: str = ""
+    """What differs. Empty if nothing does."""
+    max_error: float = 0.0
+    share: float = 0.0
+    allowance: float = 0.0
+    is_in_doubt: bool = False
+    """Whether rounding may be behind the fault, but moves the original too far to tell."""
+
+
+def is_blank(tensors: Mapping[str, Array]) -> bool:
+    return not any(np.isfinite(data).any() if _is_float(data) else data.size for data in tensors.values())
+
+
+def compare(expected: Array, actual: Array, tolerance: float | None, disturbed: Sequence[Array] = ()) -> Comparison:
+    """`disturbed` is what the original gave under other rounding. Where that moved, the result may too."""
+    if expected.dtype != actual.dtype:
+        return Comparison(f"was {expected.dtype} and is {actual.dtype}")
+    if expected.shape != actual.shape:
+        fault = f"had the shape {list(expected.shape)} and has {list(actual.shape)}"
+        return Comparison(fault, is_in_doubt=any(other.shape == actual.shape for other in disturbed))
+    if np.array_equal(expected, actual):
+        return Comparison()
+    others = [other.ravel() for other in disturbed if other.shape == expected.shape]
+    if _is_float(expected):
+        with np.errstate(all="ignore"):
+            return _compare_floats(expected.ravel(), actual.ravel(), tolerance, others)
+    wrong = (expected != actual).ravel()
+    first = int(wrong.argmax())
+    fault = (
+        f"differs in {wrong.sum():,} of {wrong.size:,} entries ({actual.item(first)!r} for {expected.item(first)!r})"
+    )
+    if not others or (wrong & np.all([other == expected.ravel() for other in others], axis=0)).any():
+        return Comparison(fault)
+    error = float(np.abs(expected.astype(float) - actual).max()) if expected.dtype.kind in "biu" else 1.0
+    return Comparison("", error, 1.0, error) if _are_few(wrong) else Comparison(fault, is_in_doubt=True)
+
+
+def _compare_floats(expected: Array, actual: Array, tolerance: float | None, others: list[Array]) -> Comparison:
+    dtype = expected.dtype
+    working = np.float64 if dtype == np.float64 else np.float32
+    expected, actual = expected.astype(working, copy=False), actual.astype(working, copy=False)
+    finite = np.isfinite(expected)
+    if not (finite.all() and np.isfinite(actual).all()):
+        if (finite != np.isfinite(actual)).any() or not np.array_equal(expected[~finite], actual[~finite], True):
+            return Comparison("has NaN or infinity in other places")
+        expected, actual, others = expected[finite], actual[finite], [other[finite] for other in others]
+    if not expected.size:
+        return Comparison()
+
+    size, error = np.abs(expected), np.abs(actual - expected)
+    t = TOLERANCES[dtype.name] if tolerance is None else tolerance
+    bound = t * (size + _typical(size)) + _ULPS * float(np.spacing(dtype.type(1)))
+    shares = error / bound
+    worst, max_error = int(shares.argmax()), float(error.max())
+    if shares[worst] <= 1:
+        return Comparison("", max_error, float(shares[worst]))
+    fault = f"differs by {error[worst]:.3g} where {bound[worst]:.2g} is allowed"
+    fault += f" ({actual[worst]:.6g} for {expected[worst]:.6g})"
+    failure = Comparison(fault, max_error, float(shares[worst]))
+    if not others:
+        return failure
+
+    moved = np.nan_to_num(np.fmax.reduce([np.abs(other - expected) for other in others]), posinf=0)
+    # Where noise is all over, an entry may have stayed put by chance. A few ties that tipped excuse no other entry.
+    allowance = _MARGIN * (moved + np.quantile(moved, 1 - 2 * MAX_TIPPED, method="lower"))
+    if (error > bound + allowance).any() or _rms(error) > _rms(bound) + _MARGIN / 2 * _rms(moved):
+        return failure
+    cap = MAX_ALLOWANCE * float(np.ptp(expected) or size.max())
+    if not _are_few(error > bound + cap):
+        return Comparison(fault, max_error, failure.share, is_in_doubt=True)
+    return Comparison(
+        "", max_error, float((error / (bound + allowance)).max()), min(float(allowance.max()), max(cap, max_error))
+    )
+
+
+def _typical(size: Array) -> float:
+    """The root mean square, but for the huge numbers that stand for minus infinity and would excuse anything."""
+    if size.max() >= 1e9 and (ordinary := size[size < 1e9]).size and ordinary.max() < 1e6:
+        return _rms(ordinary)
+    return _rms(size)
+
+
+def _rms(sizes: Array) -> float:
+    largest = float(sizes.max())
+    scaled = sizes / (largest or 1)  # squares would overflow
+    return largest * float(np.sqrt(np.mean(np.square(scaled, out=scaled))))
+
+
+def _are_few(entries: Array) -> bool:
+    return bool(entries.sum() <= max(2, MAX_TIPPED * entries.size))
+
+
+def _is_float(data: Array) -> bool:
+    return data.dtype.name in TOLERANCES

@@ -1,0 +1,83 @@
+"""The original with its rounding disturbed, to learn how far rounding alone can move each output.
+
+Every float that arithmetic makes from the input data is multiplied by `1 + amplitude * sin(frequency * itself)`.
+Opposite frequencies give opposite errors, so of each pair of runs one tips over whatever is nearly tied.
+"""
+
+import copy
+from collections.abc import Sequence
+
+import numpy as np
+from onnx import GraphProto, NodeProto, helper, numpy_helper, shape_inference
+
+from optimizer.ir import dtypes
+from optimizer.verify.probe import PREFIX, Probe, bodies, walk
+from optimizer.verify.running import Feed, Outputs, Runtime, run
+
+_FREQUENCY = f"{PREFIX}frequency"
+_FREQUENCIES = (104729.0, -104729.0, 350377.0, -350377.0, 27449.0, -27449.0)
+# In units in the last place. A sum in another order is off by a few; half precision is computed in single.
+_AMPLITUDES = {dtypes.FLOAT16: 2 * 2.0**-10, dtypes.FLOAT: 16 * 2.0**-23, dtypes.DOUBLE: 16 * 2.0**-52}
+_ROUNDING = frozenset(
+    "Add Attention AveragePool BatchNormalization Conv ConvTranspose Div Einsum Erf Exp Gelu Gemm GlobalAveragePool "  # noqa: SIM905
+    "GroupNormalization HardSigmoid HardSwish InstanceNormalization LayerNormalization Log MatMul Mean Mul Pow "
+    "Reciprocal ReduceMean ReduceSum RMSNormalization Sigmoid Softmax Softplus Sqrt Sub Sum Tanh".split()
+)
+
+
+def jittered_runs(probe: Probe, runtime: Runtime, feeds: Sequence[Feed], *, is_random: bool) -> list[list[Outputs]]:
+    """For each frequency, the outputs for each feed."""
+    probe = copy.copy(probe)
+    probe.replace(shape_inference.infer_shapes(probe.proto))
+    from_data = _computed_from_data(probe)
+    for graph in reversed(probe.graphs):  # inner ones first: rebuilding a graph copies those inside it
+        _disturb(graph, from_data)
+    probe.proto.graph.input.append(helper.make_tensor_value_info(_FREQUENCY, dtypes.FLOAT, []))
+    session, runs = None, []
+    for frequency in _FREQUENCIES:
+        if session is None or is_random:  # only a new session draws the same numbers again
+            session = None
+            session = runtime.open(probe, optimize=False)
+        runs.append([run(session, feed | {_FREQUENCY: np.array(frequency, np.float32)}) for feed in feeds])
+    return runs
+
+
+def _computed_from_data(probe: Probe) -> set[str]:
+    """Arithmetic on shapes and constants is left alone: it is often exact, and a Floor relies on that."""
+    found = {value.name for graph in probe.graphs for value in graph.input} - probe.constants.keys()
+    for node in walk(probe.proto.graph.node):
+        if bodies(node) or (node.op_type not in ("Shape", "Size") and not found.isdisjoint(node.input)):
+            found.update(filter(None, node.output))
+    return found
+
+
+def _disturb(graph: GraphProto, from_data: set[str]) -> None:
+    types = {value.name: value.type.tensor_type.elem_type for value in (*graph.output, *graph.value_info)}
+    nodes = []
+    for node in graph.node:
+        nodes.append(node)
+        if node.op_type in _ROUNDING and node.output[0] in from_data and types.get(node.output[0]) in _AMPLITUDES:
+            nodes += _disturbance(node, types[node.output[0]])
+    rebuilt = GraphProto(node=nodes)
+    graph.ClearField("node")
+    graph.MergeFrom(rebuilt)
+
+
+def _disturbance(node: NodeProto, dtype: int) -> list[NodeProto]:
+    name, nodes = node.output[0], []
+    exact = node.output[0] = f"{PREFIX}{name}"
+
+    def add(op: str, *inputs: str, **attributes: object) -> str:
+        nodes.append(helper.make_node(op, inputs, [f"{exact} {len(nodes)}"], **attributes))  # type: ignore[arg-type]
+        return nodes[-1].output[0]
+
+    def constant(number: float, of: int) -> str:
+        return add("Constant", value=numpy_helper.from_array(np.array(number, dtypes.to_numpy(of))))
+
+    # Masks hold huge or infinite numbers, whose sine would be NaN.
+    bounded = add("Min", add("Cast", exact, to=dtypes.FLOAT), constant(1e4, dtypes.FLOAT))
+    bounded = add("Max", bounded, constant(-1e4, dtypes.FLOAT))
+    wave = add("Cast", add("Sin", add("Mul", bounded, _FREQUENCY)), to=dtype)
+    add("Mul", exact, add("Add", add("Mul", wave, constant(_AMPLITUDES[dtype], dtype)), constant(1, dtype)))
+    nodes[-1].output[0] = name
+    return nodes

@@ -1,0 +1,112 @@
+"""A model file's message, to be instrumented and run, with its weights left where they lie.
+
+It is not read into our own graph: a fault in that would then be on both sides of the comparison.
+"""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
+from pathlib import Path
+
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto
+
+from optimizer.errors import ModelError
+from optimizer.files import data_file_beside
+from optimizer.files.skeleton import THIS_FILE, read_skeleton, refer, reference_of
+from optimizer.ir import Array, dtypes
+from optimizer.ir.tensor import InlineTensor, StoredTensor
+
+PREFIX = "zoosmith::"
+"""Of the names that instruments add."""
+SMALL_BYTES = 64 * 1024
+
+_WITH_BODIES = frozenset({"If", "Loop", "Scan", "SequenceMap"})
+
+
+class Probe:
+    def __init__(self, path: Path, data_files: Mapping[str, Path] | None = None) -> None:
+        self.path = path
+        self.proto: ModelProto = read_skeleton(path)
+        self._data_files = data_files
+        self._files: dict[str, Path] = {}
+        stored = [(tensor, may_stay) for tensor, may_stay in self._tensors() if tensor.data_location]
+        references = [self._locate(tensor) for tensor, _ in stored]
+        self.folder = Path(
+            os.path.commonpath([file.parent for file in self._files.values()] or [path.resolve().parent])
+        )
+        """The runtime takes weights from below one folder only."""
+        self.file_bytes = sum(file.stat().st_size for file in {path.resolve(), *self._files.values()})
+        locations = {file: file.relative_to(self.folder).as_posix() for file in self._files.values()}
+        for (tensor, may_stay), data in zip(stored, references):
+            tensor.ClearField("external_data")
+            # The runtime's shape inference reads sizes and indices, and only from the message.
+            if may_stay and data.is_large and (data.dtype != dtypes.INT64 or data.nbytes > SMALL_BYTES):
+                refer(tensor, locations[data.file], data.offset, data.nbytes)
+            else:
+                tensor.ClearField("data_location")
+                tensor.raw_data = data.read(0, data.nbytes)
+
+    @cached_property
+    def nodes(self) -> list[NodeProto]:
+        """Those of bodies and functions too, but none that an instrument added."""
+        return [node for part in (self.proto.graph, *self.proto.functions) for node in walk(part.node)]
+
+    @cached_property
+    def graphs(self) -> list[GraphProto]:
+        return [self.proto.graph, *(body for node in self.nodes for body in bodies(node))]
+
+    @cached_property
+    def constants(self) -> dict[str, TensorProto]:
+        in_nodes = (node for node in self.nodes if node.op_type == "Constant" and node.output and node.attribute)
+        found = {node.output[0]: node.attribute[0].t for node in in_nodes if node.attribute[0].HasField("t")}
+        return found | {tensor.name: tensor for graph in self.graphs for tensor in graph.initializer}
+
+    def read(self, tensor: TensorProto) -> Array:
+        if not tensor.data_location:
+            return InlineTensor(tensor).array()
+        location, offset, _ = reference_of(tensor)
+        return StoredTensor(tensor.data_type, tuple(tensor.dims), None, self.folder / location, offset).array()
+
+    def replace(self, proto: ModelProto) -> None:
+        self.proto = proto
+        for name in ("nodes", "graphs", "constants"):
+            vars(self).pop(name, None)
+
+    def _tensors(self) -> Iterator[tuple[TensorProto, bool]]:
+        """Each with whether the runtime can take it from a file."""
+        for graph in self.graphs:
+            yield from ((tensor, True) for tensor in graph.initializer)
+        for node in self.nodes:
+            if node.op_type == "Constant":
+                yield from ((attribute.t, True) for attribute in node.attribute)
+            elif node.domain or node.op_type == "ConstantOfShape":
+                yield from ((tensor, False) for each in node.attribute for tensor in (each.t, *each.tensors))
+
+    def _locate(self, tensor: TensorProto) -> StoredTensor:
+        location, offset, _ = reference_of(tensor)
+        if location not in self._files:
+            if location == THIS_FILE:
+                file = self.path
+            else:
+                file = self._data_files[location] if self._data_files else data_file_beside(self.path, location)
+            if not file.is_file():
+                raise ModelError(f"the external data file {location!r} is missing; it belongs beside the model")
+            self._files[location] = file.resolve()
+        return StoredTensor(tensor.data_type, tuple(tensor.dims), None, self._files[location], offset)
+
+
+def bodies(node: NodeProto) -> list[GraphProto]:
+    if node.op_type not in _WITH_BODIES and not node.domain:
+        return []
+    return [body for each in node.attribute for body in ([each.g] if each.HasField("g") else each.graphs)]
+
+
+def walk(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
+    for node in nodes:
+        yield node
+        for body in bodies(node):
+            yield from walk(body.node)
+
+
+def is_standard(node: NodeProto) -> bool:
+    return node.domain in ("", "ai.onnx")
