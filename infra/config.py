@@ -43,8 +43,16 @@ class Overrides(BaseModel):
     )
     opset: _Size | None = Field(default=None, description="Upgrade each model to this opset.")
     skip: list[str] = Field(default=[], description="Passes and rules to leave out.")
-    input_shapes: dict[str, list[_Size]] = Field(default={}, description="Shapes to pin, by the input's name.")
+    input_shapes: dict[str, list[Annotated[int, Field(ge=0, strict=True)]]] = Field(
+        default={}, description="Shapes to pin, by the input's name."
+    )
     verify: bool = Field(default=True, description="If off, results are published without being verified.")
+    measure_latency: bool = Field(default=True, description="If off, results are not timed against their originals.")
+
+    @property
+    def given(self) -> dict[str, Any]:
+        """Those that change what is published."""
+        return self.model_dump(exclude_defaults=True, exclude={"measure_latency"})
 
 
 class ModelConfig(Overrides):
@@ -53,7 +61,6 @@ class ModelConfig(Overrides):
     tolerance: Annotated[float, Field(ge=0, lt=1, strict=True)] | None = None
     sizes: dict[str, Annotated[list[_Size], Field(min_length=1)]] = {}
     custom_op_libraries: list[Annotated[str, AfterValidator(_library)]] = []
-    measure_latency: bool = True
 
     def under(self, layer: Overrides) -> Self:
         """What the layer sets wins. Lists and tables are joined."""

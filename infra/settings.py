@@ -1,5 +1,7 @@
 """What the environment says about this installation. Each field is read from ZOOSMITH_<ITS NAME>."""
 
+import os
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Self
 
@@ -21,7 +23,7 @@ class Settings(BaseSettings):
     """In place of the working directory's zoosmith.toml."""
     cache_url: str | None = None
     """An s3:// address at which several machines share the cache."""
-    cache_limit: ByteSize = ByteSize(20 * 2**30)
+    cache_limit: ByteSize = ByteSize(20 * 10**9)
     dask_scheduler: str | None = None
     workers: PositiveInt = Field(default_factory=lambda: psutil.cpu_count() or 1)
     """How many models one machine works on at once, memory permitting."""
@@ -35,6 +37,17 @@ class Settings(BaseSettings):
         except ValidationError as error:
             first = error.errors()[0]
             raise UsageError(f"ZOOSMITH_{str(first['loc'][0]).upper()}: {first['msg']}") from None
+
+    def check_cluster(self) -> None:
+        """Workers on other machines can reach neither our folders nor an embedded server."""
+        if not self.dask_scheduler:
+            return
+        if find_spec("prefect_dask") is None:
+            raise UsageError("ZOOSMITH_DASK_SCHEDULER needs prefect-dask: pip install 'zoosmith[dask]'")
+        needs = {"ZOOSMITH_CACHE_URL": self.cache_url, "ZOOSMITH_DATABASE_URL": self.database_url}
+        for name, setting in (needs | {"PREFECT_API_URL": os.environ.get("PREFECT_API_URL")}).items():
+            if not setting:
+                raise UsageError(f"ZOOSMITH_DASK_SCHEDULER needs {name} too, at an address that every worker can reach")
 
     @property
     def history_url(self) -> str:

@@ -3,14 +3,19 @@
 import math
 import shutil
 import time
+from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 from infra.cache.layout import Cache
 from infra.locks import is_locked, locked
 from infra.storage import Entry, Folder, WritableStore
 
 RECORD_DAYS = 90
+_SLACK = 0.05
+
+_unswept: Counter[Path] = Counter()
 
 
 @dataclass(frozen=True)
@@ -30,7 +35,15 @@ def usage(cache: Cache) -> list[Usage]:
     return usages
 
 
-def prune_folder(cache: Cache, limit: int) -> None:
+def make_room(cache: Cache, limit: int, added_bytes: int) -> None:
+    """During a run. Pruning lists the whole folder, so it waits until this process has added enough to matter."""
+    _unswept[cache.folder] += added_bytes
+    if _unswept[cache.folder] > _SLACK * limit:
+        del _unswept[cache.folder]
+        _prune_folder(cache, limit)
+
+
+def _prune_folder(cache: Cache, limit: int) -> None:
     with locked(cache.folder):
         in_use_since = math.inf
         for lease in cache.leases.iterdir():
@@ -43,7 +56,7 @@ def prune_folder(cache: Cache, limit: int) -> None:
 
 
 def prune(cache: Cache, limit: int) -> None:
-    prune_folder(cache, limit)
+    _prune_folder(cache, limit)
     if cache.shared:
         _evict(cache.shared, limit, math.inf)  # whoever is using a blob has a copy
 

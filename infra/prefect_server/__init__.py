@@ -63,7 +63,7 @@ def embedded_server(folder: Path) -> Iterator[dict[str, str]]:
             "PREFECT_API_URL": f"http://127.0.0.1:{listener.getsockname()[1]}/api",
             "PREFECT_API_AUTH_STRING": password,
             "PREFECT_CLIENT_SERVER_VERSION_CHECK_ENABLED": "false",
-            "no_proxy": ",".join(filter(None, ("127.0.0.1", os.environ.get("no_proxy", os.environ.get("NO_PROXY"))))),  # noqa: SIM112
+            "no_proxy": ",".join(filter(None, ("127.0.0.1", os.environ.get("no_proxy", os.environ.get("NO_PROXY"))))),
         }
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")}
         own = NO_TELEMETRY | BATCHED_RECORDING | _ONLY_WHAT_A_RUN_NEEDS | {"PREFECT_SERVER_API_AUTH_STRING": password}

@@ -1,0 +1,120 @@
+"""The flow of one model: fetch, optimize pass by pass, verify, measure, publish."""
+
+from dataclasses import replace
+
+import psutil
+from prefect import State, flow, runtime
+from prefect.states import Completed, Failed
+from pydantic import BaseModel, SecretStr
+
+from infra.cache import Cache, Lease
+from infra.cache.eviction import make_room
+from infra.children import Limits, Remote, borrow
+from infra.errors import CacheMiss, Changed, ChildFailure, StorageError
+from infra.history.database import connect
+from infra.history.records import HistoryError, LatencyKey, Outcome
+from infra.machine import Floor, MemoryBudget
+from infra.settings import Settings
+from optimizer import repair
+from optimizer.errors import ModelError, RuleError
+from optimizer.latency import cpu_name, is_slower
+from tasks.bench import CachedBench
+from tasks.job import Job, Receipt
+from tasks.model import fetch, measure, publish
+from tasks.record import with_outcome
+from tasks.workshop import LATENCY_THREADS, Workshop
+
+_FAULTS = (ModelError, RuleError, StorageError, CacheMiss, ChildFailure, HistoryError, OSError)
+_ATTEMPTS = 4
+_MEMORY_PER_BYTE, _LEAST_MEMORY = 4, 300 << 20  # two sessions at once, each of which may copy the weights
+
+_memory = MemoryBudget()
+
+
+class RunContext(BaseModel):
+    """What the models of a run have in common, whichever machine each is on."""
+
+    run: str
+    models: int
+    cache_url: str | None
+    history_url: SecretStr
+    model_seconds: float
+
+    def settings(self) -> Settings:
+        return Settings.read().model_copy(update={"cache_url": self.cache_url})
+
+
+@flow(name="optimize-model", flow_run_name="{job.name}", persist_result=False, validate_parameters=False)
+def optimize_model(job: Job, context: RunContext) -> State[Receipt]:
+    """Optimize, verify and publish one model of a zoo."""
+    settings = context.settings()
+    cache, limits = Cache.of(settings), Limits(context.model_seconds, settings.model_memory)
+    threads = max(1, (psutil.cpu_count() or 1) // min(settings.workers, context.models))
+    with Lease.on(cache) as lease, borrow(context.run) as child:
+        workshop: Remote[Workshop] = Remote(child, limits, Floor(settings.home), _FAULTS)
+        child.is_sound = not job.config.custom_op_libraries  # a library cannot be unloaded
+        bench = None
+        try:
+            workshop.create(Workshop, job, lease)
+            bench = CachedBench(workshop, job, threads)
+            receipt = _persevere(bench, job, context, settings)
+            added_bytes = workshop.call(Workshop.added_bytes)
+        except _FAULTS as error:
+            source = bench.source if bench else None
+            entry, added_bytes = failure(job, error), source.bytes if source else 0
+            if bench and source:
+                entry = replace(entry, source_digest=source.digest, failed_pass=bench.running_pass)
+            receipt = Receipt(entry)
+    make_room(cache, settings.cache_limit, added_bytes)
+    outcome = replace(receipt.outcome, seconds=workshop.seconds, prefect_run_id=runtime.flow_run.id)
+    return (Failed if outcome.error else Completed)(data=replace(receipt, outcome=outcome), message=outcome.error)
+
+
+def failure(job: Job, error: BaseException) -> Outcome:
+    is_ours = isinstance(error, _FAULTS)
+    cause = " ".join((str(error) if is_ours else f"{type(error).__name__}: {error}").split())
+    return replace(_blank(job), error=cause)
+
+
+def _blank(job: Job) -> Outcome:
+    return Outcome(job.name, "failed", "withheld", options=job.config.model_dump(exclude={"measure_latency"}))
+
+
+def _persevere(bench: CachedBench, job: Job, context: RunContext, settings: Settings) -> Receipt:
+    """Start again if the source is replaced under us, or if the cache turns out to have lost a snapshot."""
+    attempts_left = _ATTEMPTS
+    while True:
+        try:
+            bench.source = fetch(bench.workshop)
+            with _memory.reserve(_LEAST_MEMORY + _MEMORY_PER_BYTE * bench.source.bytes, settings.model_memory):
+                return _optimize(bench, job, context)
+        except (Changed, CacheMiss) as error:
+            if not (attempts_left := attempts_left - 1):
+                raise
+            bench.distrusts_snapshots |= isinstance(error, CacheMiss)
+
+
+def _optimize(bench: CachedBench, job: Job, context: RunContext) -> Receipt:
+    workshop, source = bench.workshop, bench.source
+    assert source is not None
+    outcome = repair.optimize(bench, job.options, verify=job.config.verify)
+    draft = bench.draft()
+    before, after = workshop.call(Workshop.write_report, bench.state, outcome, draft.bytes)
+    entry = replace(
+        with_outcome(_blank(job), outcome),
+        cached=bench.is_all_cached,
+        source_digest=source.digest,
+        result_digest=draft.digest,
+        before=before,
+        after=after,
+    )
+    if not outcome.is_publishable:
+        return Receipt(entry, bench.code.whole, source.versions)
+    slower = False
+    if job.config.verify and job.config.measure_latency and draft.digest != source.model:
+        key = LatencyKey(source.digest, draft.digest, cpu_name(), LATENCY_THREADS, bench.code.versions["onnxruntime"])
+        slower = is_slower(measure(workshop, bench.state, key, connect(context.history_url.get_secret_value())))
+        entry = replace(entry, latency=key)
+    published = publish(workshop, bench.state, slower)
+    entry = replace(entry, publication="stale" if slower else "published")
+    return Receipt(entry, bench.code.whole, source.versions, published.versions)

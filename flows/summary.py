@@ -1,0 +1,70 @@
+"""What a run of a zoo has to say. Cheap to import."""
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, Any, Self
+
+from infra.history.records import Outcome, Publication, Status
+
+if TYPE_CHECKING:
+    from infra.history.regressions import Regression
+
+
+@dataclass(frozen=True)
+class ModelSummary:
+    name: str
+    status: Status
+    cached: bool
+    publication: Publication
+    nodes_before: int | None
+    nodes_after: int | None
+    bytes_before: int | None
+    bytes_after: int | None
+    seconds: float
+    error: str | None
+    left_out: list[str]
+    """The rules that broke this model."""
+
+    @classmethod
+    def of(cls, outcome: Outcome) -> Self:
+        before, after = outcome.before, outcome.after
+        return cls(
+            outcome.model,
+            outcome.status,
+            outcome.cached,
+            outcome.publication,
+            before.nodes if before else None,
+            after.nodes if after else None,
+            before.bytes if before else None,
+            after.bytes if after else None,
+            round(outcome.seconds, 3),
+            outcome.error,
+            [repair.rule or repair.pass_name for repair in outcome.repairs],
+        )
+
+
+@dataclass(frozen=True)
+class Summary:
+    run: int
+    """Its id in the history."""
+    source: str
+    destination: str
+    models: list[ModelSummary]
+    removed: list[str]
+    """Models whose source is gone. Their results are kept."""
+    regressions: list["Regression"]
+
+    @property
+    def needs_attention(self) -> bool:
+        return any(regression.needs_attention for regression in self.regressions)
+
+    def as_json(self) -> dict[str, Any]:
+        models, regressions = list(map(asdict, self.models)), [each.as_json() for each in self.regressions]
+        return vars(self) | {"models": models, "regressions": regressions}
+
+
+Listener = Callable[[int, int], None]
+"""Is told how many models are done, and of how many."""
+
+progress_listener: ContextVar[Listener] = ContextVar("progress_listener", default=lambda done, total: None)

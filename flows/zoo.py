@@ -1,0 +1,104 @@
+"""The flow of a zoo."""
+
+from collections.abc import Sequence
+from dataclasses import replace as amended
+from typing import Literal
+
+from prefect import State, flow, runtime
+from prefect.states import Completed, Failed
+from prefect.utilities.annotations import quote
+
+from flows.summary import ModelSummary, Summary, progress_listener
+from infra.cache import Cache
+from infra.cache.eviction import prune
+from infra.config import Overrides
+from infra.history.database import Database, connect
+from infra.history.records import Outcome, Run
+from infra.history.runs import finish_run, recording
+from infra.settings import Settings
+from tasks.discover import Plan, discover
+from tasks.fingerprint import installed_code
+from tasks.job import Receipt, Versions
+from tasks.record import record
+from tasks.request import Request
+from tasks.tidy import tidy
+
+
+@flow(name="optimize-zoo", flow_run_name="{zoo}", persist_result=False)
+def optimize_zoo(
+    zoo: str,
+    out: str | None = None,
+    models: list[str] = [],  # noqa: B006
+    options: Overrides = Overrides(),  # noqa: B008
+    replace: bool = False,
+    trigger: Literal["manual", "schedule", "webhook"] = "manual",
+) -> State[Summary]:
+    """Optimize, verify and publish the models of a zoo, and record what got worse.
+
+    Args:
+        zoo: A zoo's name in zoosmith.toml, a folder, s3://bucket/prefix or hf://owner/repo.
+        out: A folder or s3://bucket/prefix. By default, the zoo's destination in zoosmith.toml.
+        models: Only these models: paths below the zoo, folders or globs. By default, all.
+        options: For this run, on top of those in zoosmith.toml.
+        replace: Replace results that were made with other options.
+        trigger: What started the run, as the history will show it.
+    """
+    settings = Settings.read()
+    request = Request.of(zoo, out, models, options, replace, settings)
+    cache, database = Cache.of(settings), connect(settings.history_url)
+    with recording(database, _describe(request, trigger)) as run_id:
+        plan = discover(quote(request), cache)  # type: ignore[call-overload]
+        ledger = _Ledger(plan, database, run_id)
+        ledger.enter(plan.unchanged, [Outcome(name, "removed", "stale") for name in plan.survey.removed])
+        if plan.pending:
+            from flows.dispatch import dispatched  # it brings in the passes, which an unchanged zoo never needs
+
+            with dispatched(plan.pending, settings) as receipts:
+                for receipt in receipts:
+                    ledger.enter([receipt])
+                    plan.file(receipt, cache)
+            prune(cache, settings.cache_limit)
+        tidy(request.destination, quote(plan.survey.results), quote(ledger.published), cache)  # type: ignore[call-overload]
+        regressions = finish_run(database, run_id)
+    done = sorted(ledger.models, key=lambda model: model.name)
+    summary = Summary(run_id, request.source, request.destination, done, plan.survey.removed, regressions)
+    if summary.needs_attention:
+        return Failed(data=summary, message="A model failed, could not be verified or got worse.")
+    return Completed(data=summary)
+
+
+class _Ledger:
+    """Records outcomes as they come, and keeps of each only what the end of the run needs."""
+
+    def __init__(self, plan: Plan, database: Database, run_id: int) -> None:
+        self.models: list[ModelSummary] = []
+        self.published: dict[str, Versions] = {}
+        self._survey = plan.survey
+        self._database = database
+        self._run_id = run_id
+
+    def enter(self, receipts: Sequence[Receipt], removed: Sequence[Outcome] = ()) -> None:
+        outcomes = [self._as_destination_has_it(receipt.outcome) for receipt in receipts]
+        if outcomes or removed:
+            record(self._database, self._run_id, quote([*outcomes, *removed]))  # type: ignore[call-overload]
+        self.models += map(ModelSummary.of, outcomes)
+        self.published |= {receipt.outcome.model: receipt.published_versions for receipt in receipts}
+        progress_listener.get()(len(self.models), len(self._survey.jobs))
+
+    def _as_destination_has_it(self, outcome: Outcome) -> Outcome:
+        is_stale = outcome.publication == "withheld" and outcome.model in self._survey.results
+        return amended(outcome, publication="stale") if is_stale else outcome
+
+
+def _describe(request: Request, trigger: str) -> Run:
+    code = installed_code()
+    return Run(
+        request.source,
+        request.destination,
+        zoo=request.zoo_name,
+        trigger=trigger,
+        versions=code.versions,
+        fingerprints=code.passes | {"core": code.core},
+        options=request.overrides.given,
+        prefect_run_id=runtime.flow_run.id,
+    )

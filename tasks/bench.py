@@ -1,0 +1,79 @@
+"""The repair loop's workbench, on which each step is a cached task. Every cache key of a model is made here."""
+
+from dataclasses import asdict, replace
+from typing import TypeVar
+
+from prefect import Task
+
+from infra.cache import key_of
+from infra.children import Remote
+from optimizer.latency import cpu_name
+from optimizer.options import Options
+from optimizer.outcome import PassStats, Verdict
+from optimizer.rewrite.rules import Pass
+from tasks import model
+from tasks.job import Draft, Job, Source
+from tasks.workshop import Workshop
+
+Result = TypeVar("Result")
+
+
+class CachedBench:
+    def __init__(self, workshop: Remote[Workshop], job: Job, threads: int) -> None:
+        self.workshop = workshop
+        self.code = workshop.call(Workshop.code)
+        """The child's, which is what really runs."""
+        self.source: Source | None = None
+        self.state = ""
+        self.running_pass: str | None = None
+        self.is_all_cached = True
+        self.distrusts_snapshots = False
+        """Set once a cached pass has led to a snapshot that is lost."""
+        self._job = job
+        self._threads = threads
+        self._drafts: dict[str, Draft] = {}
+
+    def restart(self) -> None:
+        assert self.source is not None
+        self.state, self.running_pass = self.source.digest, None
+
+    def run(self, pass_: Pass, options: Options) -> PassStats:
+        self.running_pass = pass_.name
+        task = model.pass_task(pass_.name, self.distrusts_snapshots)
+        step, was_cached = self._call(task, self._pass_key(pass_, options), self.state, options)
+        self.state, self.running_pass = step.state, None
+        return replace(step.stats, cached=was_cached)
+
+    def draft(self) -> Draft:
+        if self.state not in self._drafts:
+            key = (self.state, self._job.file_name)  # a data file is named after the model
+            self._drafts[self.state] = self._call(model.save, key, self.state)[0]
+        return self._drafts[self.state]
+
+    def verify(self, options: Options) -> Verdict:
+        key = (self.draft().digest, options.input_shapes, self._verification_key())
+        return self._call(model.verify, key, self.state, self._threads)[0]
+
+    def reproduce(self, pass_: Pass, rule: str, options: Options) -> str:
+        key = (self._pass_key(pass_, options), rule, self.code.whole)
+        return self._call(model.reproduce, key, self.state, pass_.name, rule, options)[0]
+
+    def _pass_key(self, pass_: Pass, options: Options) -> object:
+        read = {name: getattr(options, name) for name in pass_.reads}
+        skipped = options.skip & {step.name for step in pass_.steps}
+        may_measure = read.get("target") == "ort-cpu"
+        machine = (cpu_name(), self.code.verifier) if may_measure else None
+        return self.state, self.code.passes[pass_.name], read, skipped, machine
+
+    def _verification_key(self) -> object:
+        assert self.source is not None
+        checks = asdict(self._job.checks) | {"custom_op_libraries": self._job.library_digests}
+        return self.source.digest, self.source.samples, checks, self.code.verifier
+
+    def _call(self, task: Task[..., Result], key: object, *arguments: object) -> tuple[Result, bool]:
+        """The task's result, and whether that came from the cache."""
+        whole_key = key_of(task.name, key, self.code.core, self.code.versions)
+        state = task(whole_key, self.workshop, *arguments, return_state=True)
+        was_cached = state.name == "Cached"
+        self.is_all_cached &= was_cached
+        return state.result(), was_cached

@@ -1,0 +1,80 @@
+"""Prefect's task cache, kept in ours: sealed against damage, evicted with the rest, and shared through S3."""
+
+import threading
+from collections.abc import Callable
+from functools import cache
+from typing import Any, ParamSpec, Self, TypeVar
+
+from prefect import Task
+from prefect.cache_policies import NO_CACHE
+from prefect.exceptions import PrefectException
+from prefect.filesystems import WritableFileSystem
+from prefect.settings import get_current_settings
+from pydantic import PrivateAttr
+
+from infra.cache import Cache
+from infra.errors import Unavailable
+
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
+
+_RETRY_SECONDS: list[float] = [1, 5, 20]
+_saving = threading.Lock()
+
+
+class ZoosmithCache(WritableFileSystem):
+    """Task results, in the cache of whichever machine runs the task. There is nothing to configure here."""
+
+    _block_type_slug = "zoosmith-cache"
+    _cache: Cache = PrivateAttr()
+
+    @classmethod
+    def over(cls, records: Cache) -> Self:
+        with _saving:
+            block: Self = _saved_block(get_current_settings().api.url).model_copy()  # type: ignore[assignment]
+        block._cache = records
+        return block
+
+    def read_path(self, path: str, **_: object) -> bytes | None:  # type: ignore[override]
+        return self._cache.read(path)
+
+    def write_path(self, path: str, content: bytes, **_: object) -> None:  # type: ignore[override]
+        self._cache.write(path, content)
+
+
+@cache
+def _saved_block(server: str | None) -> ZoosmithCache:
+    """Prefect only takes result storage that its server knows."""
+    try:
+        block: Any = ZoosmithCache.load("default")
+    except ValueError:
+        block = ZoosmithCache()
+        try:
+            block.save("default", overwrite=True)
+        except PrefectException:  # another run was saving it too
+            block.save("default", overwrite=True)
+    return block  # type: ignore[no-any-return]
+
+
+def cached_task(function: Callable[Parameters, Result]) -> Task[Parameters, Result]:
+    """Its parameter `key` stands for all that could change its result."""
+    return Task(
+        function,
+        task_run_name=function.__name__,
+        cache_key_fn=lambda _, parameters: parameters["key"],
+        persist_result=True,
+        result_serializer="json",
+    )
+
+
+def plain_task(function: Callable[Parameters, Result]) -> Task[Parameters, Result]:
+    """Never cached, and tried again while storage is away."""
+    return Task(
+        function,
+        task_run_name=function.__name__,
+        cache_policy=NO_CACHE,
+        persist_result=False,
+        retries=len(_RETRY_SECONDS),
+        retry_delay_seconds=_RETRY_SECONDS,
+        retry_condition_fn=lambda task, run, state: isinstance(state.data, Unavailable),
+    )

@@ -1,0 +1,50 @@
+"""Which code is installed, in the parts that cache keys tell apart."""
+
+import platform
+from collections import defaultdict
+from dataclasses import astuple, dataclass
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+
+import optimizer
+from infra.cache import digest_of_file, key_of
+
+_LIBRARIES = ("zoosmith", "onnx", "onnxruntime", "numpy", "protobuf", "ml-dtypes")
+
+
+@dataclass(frozen=True)
+class Code:
+    passes: dict[str, str]
+    """Each pass's own. Passes do not import one another."""
+    verifier: str
+    core: str
+    """The rest of the optimizer, and the tasks."""
+    versions: dict[str, str]
+
+    @property
+    def whole(self) -> str:
+        return key_of(astuple(self))
+
+
+@cache
+def installed_code() -> Code:
+    """As of the first call, which a process makes as it starts: what it has imported does not change with the files."""
+    parts: dict[str, dict[str, str]] = defaultdict(dict)
+    for package in (Path(optimizer.__file__).parent, Path(__file__).parent):
+        for file in package.rglob("*.py"):
+            path = file.relative_to(package.parent)
+            parts[_part_of(path)][path.as_posix()] = digest_of_file(file)
+    keys = {part: key_of(files) for part, files in parts.items()}
+    verifier, core = keys.pop("verify"), keys.pop("core")
+    versions = {name: version(name) for name in _LIBRARIES} | {"python": platform.python_version()}
+    return Code(keys, verifier, core, versions)
+
+
+def _part_of(path: Path) -> str:
+    match path.with_suffix("").parts:
+        case ("optimizer", "passes", name, *_) if not name.startswith("_"):
+            return name
+        case ("optimizer", "verify", *_):
+            return "verify"
+    return "core"

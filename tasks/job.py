@@ -1,0 +1,94 @@
+"""What the tasks hand to one another: names and digests, never models."""
+
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+
+from pydantic import BaseModel, ConfigDict
+
+from infra.cache import digest_of_file, key_of
+from infra.config import ModelConfig
+from infra.history.records import Outcome
+from optimizer.options import Checks, Options
+
+Versions = dict[str, str | None]
+"""Of files in storage, by name."""
+
+
+class Job(BaseModel):
+    """One model of a zoo, and where its result goes."""
+
+    model_config = ConfigDict(frozen=True)
+
+    source: str
+    destination: str
+    name: str
+    samples: list[str]
+    """As paths below the model's folder."""
+    config: ModelConfig
+
+    @property
+    def file_name(self) -> str:
+        return self.name.rpartition("/")[2]
+
+    def beside(self, path: str) -> str:
+        return self.name.removesuffix(self.file_name) + str(PurePosixPath(path))
+
+    @property
+    def options(self) -> Options:
+        shapes = {name: tuple(shape) for name, shape in self.config.input_shapes.items()}
+        return Options(self.config.target or "portable", self.config.opset, frozenset(self.config.skip), shapes)
+
+    @property
+    def checks(self) -> Checks:
+        sizes = {name: tuple(each) for name, each in self.config.sizes.items()}
+        return Checks(self.config.tolerance, sizes, tuple(self.config.custom_op_libraries))
+
+    @property
+    def library_digests(self) -> list[str]:
+        return [digest_of_file(Path(library)) for library in self.config.custom_op_libraries]
+
+
+@dataclass(frozen=True)
+class Source:
+    """A model as it was fetched. Each file is a blob's digest."""
+
+    model: str
+    data_files: dict[str, str]
+    samples: dict[str, str]
+    bytes: int
+    """Without the samples."""
+    versions: Versions
+
+    @property
+    def digest(self) -> str:
+        return key_of(self.model, self.data_files)
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A state of the model, written out as files."""
+
+    digest: str
+    bytes: int
+
+
+@dataclass(frozen=True)
+class Published:
+    """A model in the destination."""
+
+    digest: str
+    origin: str
+    """Equal for models that can stand in for one another."""
+    versions: Versions
+    """Of all its files."""
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """What came of a job, and on what that depended."""
+
+    outcome: Outcome
+    code: str = ""
+    """Empty if the job should be tried again next time, whatever has changed."""
+    source_versions: Versions = field(default_factory=dict)
+    published_versions: Versions = field(default_factory=dict)

@@ -1,0 +1,71 @@
+"""What a run is asked to do, as the configuration completes it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from infra.config import FILE_NAME, Config, ModelConfig, Overrides, ZooConfig, matches
+from infra.errors import UsageError
+from infra.settings import Settings
+from infra.storage import absolute_address
+
+
+@dataclass(frozen=True)
+class Request:
+    source: str
+    destination: str
+    zoo_name: str | None
+    config: Config
+    overrides: Overrides
+    only: Sequence[str]
+    """Globs. With none, the whole zoo."""
+    replace: bool
+
+    @classmethod
+    def of(
+        cls, zoo: str, out: str | None, only: Sequence[str], overrides: Overrides, replace: bool, settings: Settings
+    ) -> Self:
+        """`zoo` is a name in the configuration, or an address, which may be that of a configured zoo too."""
+        config = Config.read(settings.config)
+        settings.check_cluster()
+        destination = absolute_address(out) if out else None
+        if zoo in config.zoos:
+            source, names = config.zoos[zoo].source, [zoo]
+        else:
+            source = absolute_address(zoo)
+            names = [name for name, each in config.zoos.items() if each.source == source]
+            names = [name for name in names if destination == config.zoos[name].destination] or names
+        if len(names) > 1:
+            raise UsageError(f"{source} is the source of the zoos {' and '.join(names)}; give one of those names")
+        destination = destination or (config.zoos[names[0]].destination if names else None)
+        if destination is None:
+            raise UsageError(f"say where the results go, with --out or with the zoo's destination in {FILE_NAME}")
+        if destination == source:
+            raise UsageError("the destination is the zoo itself, and sources are never overwritten")
+        given = Overrides(**overrides.model_dump(exclude_defaults=True))  # a form sends every field, set or not
+        return cls(source, destination, names[0] if names else None, config, given, only, replace)
+
+    @property
+    def zoo(self) -> ZooConfig | None:
+        return None if self.zoo_name is None else self.config.zoos[self.zoo_name]
+
+    def selects(self, name: str) -> bool:
+        is_named = not self.only or any(matches(name, glob) for glob in self.only)
+        return is_named and not self.config.excludes(self.zoo, name)
+
+    def config_of(self, name: str, overrides: Overrides) -> ModelConfig:
+        config = self.config.for_model(self.zoo, name).under(overrides)
+        return config.model_copy(update={"target": config.target or "portable", "skip": sorted(config.skip)})
+
+    def check_skips(self) -> None:
+        """This imports the passes, so only if anything is skipped."""
+        layers = [(f"{FILE_NAME}: {key}skip: ", layer) for key, layer in self.config.layers()]
+        for where, layer in (*layers, ("", self.overrides)):
+            if layer.skip:
+                from optimizer.errors import ModelError
+                from optimizer.pipeline import check_skip
+
+                try:
+                    check_skip(frozenset(layer.skip))
+                except ModelError as error:
+                    raise UsageError(f"{where}{error}") from None

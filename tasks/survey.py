@@ -1,0 +1,132 @@
+"""List a zoo and its destination, and refuse what would go wrong. Needs no Prefect, so it can come first."""
+
+import io
+import json
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from infra.cache import Cache
+from infra.config import Overrides, matches
+from infra.errors import UsageError
+from infra.storage import Entry, Folder, WritableStore, open_store, open_writable
+from optimizer.outcome import REPORT_SUFFIX
+from tasks.job import Job
+from tasks.memory import recall_published
+from tasks.request import Request
+
+OPTIONS_FILE = ".zoosmith-options.json"
+"""In a destination that was filled with options of the run's own, and not just those of the configuration."""
+
+_SAMPLE = re.compile(r"(?P<folder>.*/|)(?P<sample>test_data_set_[^/]*/input_[^/]*\.pb)", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Survey:
+    jobs: list[Job]
+    removed: list[str]
+    """Models that have a result, and no longer a source."""
+    sources: dict[str, Entry]
+    results: dict[str, Entry]
+    standing: Overrides
+    """What the destination was filled with."""
+
+
+def survey(request: Request, cache: Cache) -> Survey:
+    request.check_skips()
+    destination = open_writable(request.destination)
+    sources, results = _list_sources(request), destination.listing()
+    if (inner := _below(request.destination, request.source)) is not None:
+        results = {name: entry for name, entry in results.items() if not name.startswith(inner)}
+    present = sorted(filter(_is_model, sources))
+    ours = [name for name in results if _is_model(name) and name + REPORT_SUFFIX in results]
+    removed = sorted(name for name in ours if name not in sources and request.selects(name))
+    names = list(filter(request.selects, present))
+    for glob in request.only:
+        if not any(matches(name, glob) for name in (*present, *removed)):
+            raise UsageError(f"no model in {request.source} matches {glob!r}")
+    if not present:
+        raise UsageError(f"there is no .onnx file in {request.source}")
+    if not (names or removed or request.only):
+        raise UsageError(f"every model in {request.source} is excluded")
+    if inner is not None and (name := next((name for name in names if name.startswith(inner)), None)):
+        raise UsageError(f"the result of {name} would land among the sources; choose another destination")
+
+    standing = _standing_options(destination) if OPTIONS_FILE in results else Overrides()
+    if not request.replace:
+        for name in (name for name in names if name in results):
+            _check_replaceable(request, standing, results, name, cache)
+    samples = defaultdict(list)
+    for found in filter(None, map(_SAMPLE.fullmatch, sorted(sources))):
+        samples[found["folder"]].append(found["sample"])
+    jobs = [
+        Job(
+            source=request.source,
+            destination=request.destination,
+            name=name,
+            samples=samples[name[: name.rfind("/") + 1]],
+            config=request.config_of(name, request.overrides),
+        )
+        for name in names
+    ]
+    return Survey(jobs, removed, sources, results, standing)
+
+
+def adopt_options(request: Request, found: Survey) -> None:
+    """A run that fills a destination, or all of it anew, sets the options that later runs are held to."""
+    is_empty = not any(map(_is_model, found.results))
+    if request.overrides.given != found.standing.given and (is_empty or not request.only):
+        destination = open_writable(request.destination)
+        if not (given := request.overrides.given):
+            destination.delete(OPTIONS_FILE)
+        elif is_empty or request.replace or OPTIONS_FILE in found.results:
+            destination.write(OPTIONS_FILE, io.BytesIO(json.dumps(given).encode()))
+
+
+def _list_sources(request: Request) -> dict[str, Entry]:
+    store = open_store(request.source)
+    if isinstance(store, Folder) and not (folder := Path(store.address)).is_dir():
+        hint = "it is a file, which `zoosmith optimize` takes" if folder.exists() else "there is no such folder"
+        raise UsageError(f"{folder} is not a zoo: {hint}")
+    inner = _below(request.source, request.destination)
+    return {entry.name: entry for entry in store.entries() if inner is None or not entry.name.startswith(inner)}
+
+
+def _below(outer: str, inner: str) -> str | None:
+    """The prefix under which `inner` appears in a listing of `outer`, if it does."""
+    outer = outer.rstrip("/") + "/"
+    return inner.removeprefix(outer) + "/" if inner.startswith(outer) else None
+
+
+def _is_model(name: str) -> bool:
+    """Not if it is hidden, as are the `._model.onnx` that macOS leaves and all that is in `.git`."""
+    return name.lower().endswith(".onnx") and not any(part.startswith(".") for part in name.split("/"))
+
+
+def _standing_options(destination: WritableStore) -> Overrides:
+    try:
+        return Overrides.model_validate_json(destination.read(OPTIONS_FILE) or b"{}")
+    except ValidationError:
+        raise UsageError(f"{destination.address}/{OPTIONS_FILE} is damaged; delete it") from None
+
+
+def _check_replaceable(
+    request: Request, standing: Overrides, results: dict[str, Entry], name: str, cache: Cache
+) -> None:
+    remedy = "choose another destination, or pass --replace"
+    is_ours = name + REPORT_SUFFIX in results or recall_published(
+        cache, request.destination, name, results[name].version
+    )
+    if not is_ours:
+        raise UsageError(f"{request.destination}/{name} is not a result, as it has no report; {remedy}")
+    if standing.given != request.overrides.given:
+        old, new = (
+            request.config_of(name, each).model_dump(exclude={"measure_latency"})
+            for each in (standing, request.overrides)
+        )
+        if other := [key for key in new if new[key] != old[key] and (key, new[key]) != ("verify", True)]:
+            differences = ", ".join(f"{key} = {json.dumps(old[key])}" for key in other)
+            raise UsageError(f"{request.destination} holds results made with other options ({differences}); {remedy}")

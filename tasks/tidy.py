@@ -1,0 +1,35 @@
+"""Delete the data files that no result has needed for a week. Until then a reader may hold the model that did."""
+
+import time
+from collections.abc import Mapping
+
+from infra.cache import Cache, key_of
+from infra.storage import Entry, open_writable
+from optimizer.files import is_our_data_file
+from tasks.caching import plain_task
+from tasks.job import Versions
+from tasks.memory import recall, remember
+
+GRACE_SECONDS = 7 * 24 * 3600
+
+
+@plain_task
+def tidy(destination: str, listing: Mapping[str, Entry], published: Mapping[str, Versions], cache: Cache) -> None:
+    """Delete superseded data files. The week counts from the first run that found one superseded."""
+    store = open_writable(destination)
+    for entry in listing.values():
+        model = entry.name.rsplit(".", 2)[0]
+        if not is_our_data_file(entry.name) or not published.get(model) or entry.name in published[model]:
+            continue
+        key = key_of("superseded", destination, _identity(entry))
+        since = recall(cache, key, float)
+        if since is None:
+            remember(cache, key, time.time())
+        elif time.time() - since > GRACE_SECONDS:
+            now = store.stat(entry.name)  # another run may have brought it back into use since the listing
+            if now and _identity(now) == _identity(entry) and store.version(model) == published[model][model]:
+                store.delete(entry.name)
+
+
+def _identity(entry: Entry) -> tuple[str, str, int]:
+    return entry.name, entry.version, int(entry.modified)

@@ -1,0 +1,146 @@
+"""One model's live graph, held from one task to the next."""
+
+import shutil
+from pathlib import Path
+
+from infra.cache import Lease, digest_of_file
+from infra.history.records import Figures, Trials
+from optimizer import latency, pipeline
+from optimizer.files import load, save, snapshot
+from optimizer.ir import Model
+from optimizer.options import Options
+from optimizer.outcome import REPORT_SUFFIX, Outcome, PassStats, Verdict
+from optimizer.report import build_report, describe, encode_report
+from tasks.fingerprint import Code, installed_code
+from tasks.job import Draft, Job, Published, Source
+from tasks.workshop import fetching, publishing
+
+LATENCY_THREADS = 1
+
+
+class Workshop:
+    """A state of the model is the source's digest or a snapshot's. Any can be asked for; the last is at hand."""
+
+    _source: Source
+    _report: bytes
+
+    def __init__(self, job: Job, lease: Lease) -> None:
+        self._job = job
+        self._lease = lease
+        self._live: dict[str, Model] = {}
+        self._saved: dict[str, dict[str, Path]] = {}
+
+    def code(self) -> Code:
+        return installed_code()
+
+    def added_bytes(self) -> int:
+        return self._lease.added_bytes
+
+    def fetch(self) -> Source:
+        self._source = fetching.fetch(self._job, self._lease)
+        return self._source
+
+    def run_pass(self, state: str, name: str, options: Options) -> tuple[str, PassStats]:
+        model = self._take(state)
+        stats = pipeline.run_pass(model, pipeline.PASSES[name], options)
+        if stats.changed or state == self._source.digest:
+            state = snapshot.store(model, self._lease)
+        self._live = {state: model}
+        return state, stats
+
+    def reproduce(self, state: str, name: str, rule: str, options: Options) -> str:
+        from optimizer.reproducer import reproduce
+
+        return reproduce(self._take(state), pipeline.PASSES[name], rule, options)
+
+    def save(self, state: str) -> Draft:
+        files = self._files(state)
+        return Draft(digest_of_file(files[self._job.file_name]), sum(path.stat().st_size for path in files.values()))
+
+    def verify(self, state: str, threads: int) -> Verdict:
+        from optimizer.verify import verify
+
+        return verify(
+            self._lease.path(self._source.model),
+            self._files(state)[self._job.file_name],
+            self._job.checks,
+            input_shapes=self._job.options.input_shapes,
+            samples=self._paths(self._source.samples),
+            data_files=self._paths(self._source.data_files),
+            threads=threads,
+        )
+
+    def write_report(self, state: str, outcome: Outcome, result_bytes: int) -> tuple[Figures, Figures]:
+        """Returns the model before and after."""
+        description = describe(self._model(state))
+        options, source_bytes = self._job.options, self._source.bytes
+        report = build_report(description, outcome, options, source_bytes=source_bytes, result_bytes=result_bytes)
+        self._report = encode_report(report)
+        before, after = (
+            Figures(s["nodes"], s["file_bytes"], s["operators"]) for s in (report["before"], report["after"])
+        )
+        return before, after
+
+    def prepare_measurement(self, state: str) -> None:
+        """All that does not need the machine to itself."""
+        from optimizer.verify import accepted_feeds
+
+        self._contestants = self._original()[self._job.file_name], self._files(state)[self._job.file_name]
+        self._feeds = accepted_feeds(
+            self._lease.path(self._source.model),
+            self._job.checks,
+            input_shapes=self._job.options.input_shapes,
+            samples=self._paths(self._source.samples),
+            data_files=self._paths(self._source.data_files),
+        )[0]
+
+    def measure(self) -> Trials:
+        libraries = list(map(Path, self._job.config.custom_op_libraries))
+        return latency.measure(*self._contestants, self._feeds, threads=LATENCY_THREADS, custom_op_libraries=libraries)
+
+    def publish(self, state: str) -> Published:
+        return publishing.publish(self._job, self._source, self._files(state), self._report, self._lease.cache)
+
+    def publish_stand_in(self, reason: str) -> Published:
+        """The last good result of this very source stays. Without one, the original is published."""
+        current = publishing.current_result(self._job, self._lease.cache)
+        is_whole = current and current.versions[self._job.name + REPORT_SUFFIX]
+        if current and is_whole and current.origin == publishing.origin_of(self._job, self._source):
+            return current
+        report = encode_report({"status": "original", "reason": reason})
+        return publishing.publish(self._job, self._source, self._original(), report, self._lease.cache)
+
+    def _take(self, state: str) -> Model:
+        """For work that changes the model, and may fail halfway."""
+        self._model(state)
+        return self._live.pop(state)
+
+    def _model(self, state: str) -> Model:
+        if state not in self._live:
+            self._live.clear()
+            self._live[state] = self._load() if state == self._source.digest else snapshot.restore(state, self._lease)
+        return self._live[state]
+
+    def _load(self) -> Model:
+        return load(self._lease.path(self._source.model), self._paths(self._source.data_files))
+
+    def _files(self, state: str) -> dict[str, Path]:
+        if state not in self._saved:
+            self._saved.clear()
+            self._saved[state] = self._write(self._model(state), "result")
+        return self._saved[state]
+
+    def _original(self) -> dict[str, Path]:
+        """Its external data, if any, in one file that is named by its content, like a result's."""
+        if self._source.data_files:
+            return self._write(self._load(), "original")
+        return {self._job.file_name: self._lease.path(self._source.model)}
+
+    def _write(self, model: Model, folder_name: str) -> dict[str, Path]:
+        folder = self._lease.scratch / folder_name
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir()
+        return {path.name: path for path in save(model, folder / self._job.file_name)}
+
+    def _paths(self, digests: dict[str, str]) -> dict[str, Path]:
+        return {name: self._lease.path(digest) for name, digest in digests.items()}

@@ -1,0 +1,152 @@
+"""`zoosmith run`: the Prefect flow over a zoo."""
+
+import os
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+import click
+from click.core import ParameterSource
+
+from infra.errors import ServiceError, StorageError, Unavailable, UsageError
+from infra.history.records import HistoryError
+from optimizer.options import Options
+from zoosmith.cli.display import byte_size, print_json, print_table, printable, progress, say
+from zoosmith.cli.options import json_option, optimizer_options
+
+if TYPE_CHECKING:
+    from flows.summary import ModelSummary, Summary
+    from infra.config import Overrides
+
+_MOST_UNCHANGED_ROWS = 50
+
+
+@click.command()
+@click.argument("zoo")
+@click.option("-o", "--out", metavar="DEST", help="A folder or s3://bucket/prefix.  [default: from zoosmith.toml]")
+@click.option("--model", "models", multiple=True, metavar="GLOB", help="Only this model or folder. Repeatable.")
+@optimizer_options
+@click.option("--no-latency", is_flag=True, help="Do not time the results against their originals.")
+@click.option("--replace", is_flag=True, help="Replace results that were made with other options.")
+@click.option("--config", type=click.Path(exists=True, dir_okay=False), help="[default: ./zoosmith.toml]")
+@json_option
+def run(
+    zoo: str,
+    out: str | None,
+    models: tuple[str, ...],
+    options: Options,
+    no_verify: bool,
+    no_latency: bool,
+    replace: bool,
+    config: str | None,
+    as_json: bool,
+) -> None:
+    """Optimize, verify and publish every model of a zoo.
+
+    ZOO is a folder, s3://bucket/prefix, hf://owner/repo, or the name of a zoo in zoosmith.toml.
+    """
+    if config:
+        os.environ["ZOOSMITH_CONFIG"] = os.path.abspath(config)
+    with outside_errors(), progress() as show:
+        summary = _run_flow(zoo, out, list(models), _overrides(options, no_verify, no_latency), replace, show)
+    if as_json:
+        print_json(summary.as_json())
+    else:
+        _print_summary(summary)
+    sys.exit(1 if summary.needs_attention else 0)
+
+
+@contextmanager
+def outside_errors() -> Iterator[None]:
+    """A bucket that refuses us is the user's mistake. One that is away is not."""
+    try:
+        yield
+    except (Unavailable, ServiceError, HistoryError) as error:
+        raise click.ClickException(printable(str(error))) from error
+    except StorageError as error:
+        raise UsageError(error) from error
+    except OSError as error:
+        raise click.ClickException(printable(f"{error.filename or 'a file'}: {error.strerror}")) from error
+
+
+def _overrides(options: Options, no_verify: bool, no_latency: bool) -> "Overrides":
+    from infra.config import Overrides
+
+    has_target = click.get_current_context().get_parameter_source("target") is not ParameterSource.DEFAULT
+    return Overrides(
+        target=options.target if has_target else None,
+        opset=options.opset,
+        skip=sorted(options.skip),
+        input_shapes={name: list(shape) for name, shape in options.input_shapes.items()},
+        verify=not no_verify,
+        measure_latency=not no_latency,
+    )
+
+
+def _run_flow(
+    zoo: str, out: str | None, models: list[str], overrides: "Overrides", replace: bool, show: Callable[[str], None]
+) -> "Summary":
+    from infra.cache import Cache
+    from infra.prefect_server import prefect_server
+    from infra.settings import Settings
+    from tasks.request import Request
+    from tasks.survey import survey
+
+    show("listing the zoo")
+    settings = Settings.read()
+    survey(Request.of(zoo, out, models, overrides, replace, settings), Cache.of(settings))
+    show("starting Prefect")
+    with prefect_server(settings.home) as wait_for_server:
+        from infra.history.database import connect
+
+        connect(settings.history_url)
+
+        from flows.summary import Summary, progress_listener
+        from flows.zoo import optimize_zoo
+
+        wait_for_server()
+        progress_listener.set(lambda done, total: show(f"{done} of {total} models are done"))
+        result = optimize_zoo(zoo, out, models, overrides, replace, return_state=True).result(raise_on_failure=False)
+    if not isinstance(result, Summary):
+        raise result
+    return result
+
+
+def _print_summary(summary: "Summary") -> None:
+    from zoosmith.cli.regressions import print_regressions
+
+    unchanged = [model for model in summary.models if model.cached and not model.error]
+    hidden = {model.name for model in unchanged} if len(unchanged) > _MOST_UNCHANGED_ROWS else set()
+    if rows := [_row(model) for model in summary.models if model.name not in hidden]:
+        print_table(("model", "status", "nodes", "size", "time"), rows)
+        say()
+    for model in summary.models:
+        for remark in _remarks(model):
+            say(f"{model.name}: {remark}")
+    for name in summary.removed:
+        say(f"{name}: the source was removed; its result is kept")
+    counts = [f"{count} {status}" for status, count in Counter(model.status for model in summary.models).items()]
+    from_cache = f" ({len(unchanged)} from the cache)" if unchanged else ""
+    say(f"{', '.join(counts) or 'No models'}{from_cache}. The results are in {summary.destination}")
+    if summary.regressions:
+        say()
+        print_regressions(summary.regressions)
+
+
+def _row(model: "ModelSummary") -> tuple[str, ...]:
+    nodes = size = ""
+    if model.bytes_before is not None and model.bytes_after is not None:
+        nodes = f"{model.nodes_before} -> {model.nodes_after}"
+        size = f"{byte_size(model.bytes_before)} -> {byte_size(model.bytes_after)}"
+    return model.name, model.status, nodes, size, "cached" if model.cached else f"{model.seconds:.1f} s"
+
+
+def _remarks(model: "ModelSummary") -> Iterator[str]:
+    if model.error:
+        yield model.error + (" (the earlier result stays, and is stale)" if model.publication == "stale" else "")
+    elif model.publication == "stale":
+        yield "the result is slower than the original, so the last good one or the original stands in"
+    if model.left_out:
+        yield f"optimized without {', '.join(model.left_out)}, which broke it"
