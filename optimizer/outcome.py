@@ -3,6 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+REPORT_SUFFIX = ".report.json"
+"""Follows the name of a result."""
+
 
 @dataclass(frozen=True)
 class Size:

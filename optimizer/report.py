@@ -14,8 +14,6 @@ from optimizer.lineage import Lineage, lineage
 from optimizer.options import Options
 from optimizer.outcome import Outcome
 
-SUFFIX = ".report.json"
-
 Report = dict[str, Any]
 
 

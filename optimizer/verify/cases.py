@@ -192,7 +192,7 @@ class Search:
         for each in self._inputs:
             for axis, dim in enumerate(each.dims or () if each.is_tensor and each.name in feed else ()):
                 data: Array = resized[each.name]
-                size = dim if isinstance(dim, int) else sizes.get(dim, data.shape[axis])
+                size: int = dim if isinstance(dim, int) else sizes.get(dim, data.shape[axis])
                 if size != data.shape[axis] and data.size:
                     resized[each.name] = data.take(np.arange(size), axis, mode="wrap")
         return resized

@@ -64,7 +64,8 @@ def _disturb(graph: GraphProto, from_data: set[str]) -> None:
 
 
 def _disturbance(node: NodeProto, dtype: int) -> list[NodeProto]:
-    name, nodes = node.output[0], []
+    nodes: list[NodeProto] = []
+    name = node.output[0]
     exact = node.output[0] = f"{PREFIX}{name}"
 
     def add(op: str, *inputs: str, **attributes: object) -> str:

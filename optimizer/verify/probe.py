@@ -49,7 +49,7 @@ class Probe:
     @cached_property
     def nodes(self) -> list[NodeProto]:
         """Those of bodies and functions too, but none that an instrument added."""
-        return [node for part in (self.proto.graph, *self.proto.functions) for node in walk(part.node)]
+        return [*walk(self.proto.graph.node), *(node for each in self.proto.functions for node in walk(each.node))]
 
     @cached_property
     def graphs(self) -> list[GraphProto]:

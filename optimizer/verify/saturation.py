@@ -51,7 +51,8 @@ def _tails(probe: Probe) -> dict[str, list[NodeProto]]:
     producers = {node.output[0]: node for node in probe.proto.graph.node if node.output and is_standard(node)}
     tails = {}
     for output in probe.proto.graph.output:
-        tail, node = [], producers.get(output.name)
+        tail: list[NodeProto] = []
+        node = producers.get(output.name)
         while node is not None and node.input and len(tail) < len(producers):
             tail.append(node)
             if node.op_type in _UNFLATTENED:

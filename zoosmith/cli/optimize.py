@@ -1,21 +1,69 @@
 """`zoosmith optimize`: one model, file to file."""
 
+from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import click
 
+from optimizer.errors import ModelError
+from optimizer.options import Checks, Options
+from optimizer.outcome import Outcome
+from zoosmith.cli.display import byte_size, print_json, print_table, print_verdict, progress, say
+from zoosmith.cli.options import MODEL_FILE, check_options, json_option, optimizer_options
+
 
 @click.command()
-@click.argument("source", type=click.Path(path_type=Path))
-@click.option("-o", "--out", type=click.Path(path_type=Path), required=True)
-@click.option("--opset", type=int)
-@click.option("--no-verify", is_flag=True, required=True)
-def optimize(source: Path, out: Path, opset: int | None, no_verify: bool) -> None:
-    """Optimize one model."""
-    from optimizer.files import load, save
-    from optimizer.options import Options
-    from optimizer.pipeline import run_pass, run_pipeline
+@click.argument("source", metavar="IN", type=MODEL_FILE)
+@click.option("-o", "--out", metavar="OUT", type=click.Path(path_type=Path), required=True, help="The file to write.")
+@optimizer_options
+@check_options
+@json_option
+def optimize(source: Path, out: Path, options: Options, no_verify: bool, checks: Checks, as_json: bool) -> None:
+    """Optimize one model, file to file.
 
-    model, options = load(source), Options(opset=opset)
-    run_pipeline(lambda pass_: run_pass(model, pass_, options), options)
-    save(model, out)
+    The result is verified before it is written, and gets a report beside it.
+    """
+    from optimizer.standalone import optimize_file
+
+    try:
+        with progress() as show:
+            outcome, report = optimize_file(source, out, options, None if no_verify else checks, show)
+    except ModelError as error:
+        if as_json:
+            print_json({"status": "failed", "error": str(error)})
+        raise ModelError(f"{source}: {error}") from error
+    if report is None:
+        _refuse(source, outcome, as_json)
+    elif as_json:
+        print_json({name: content for name, content in report.items() if name != "provenance"})
+    else:
+        _print_operators(report["before"], report["after"])
+        for repair in outcome.repairs:
+            say(f"Left out {repair.rule} of the pass {repair.pass_name}, which broke this model: {repair.reason}.")
+        if outcome.verdict:
+            print_verdict(outcome.verdict)
+        say(f"Wrote {out}{'' if outcome.verdict else ', not verified'}.")
+
+
+def _refuse(source: Path, outcome: Outcome, as_json: bool) -> None:
+    assert outcome.verdict is not None
+    is_wrong = outcome.verdict.status == "mismatch"
+    problem = "the result is wrong" if is_wrong else "the result cannot be verified"
+    error = f"{problem}, so nothing was written: {outcome.verdict.reason}"
+    if as_json:
+        details = {"verification": asdict(outcome.verdict), "repairs": [asdict(repair) for repair in outcome.repairs]}
+        print_json({"status": "failed" if is_wrong else "unverified", "error": error, **details})
+    raise ModelError(f"{source}: {error}")
+
+
+def _print_operators(before: dict[str, Any], after: dict[str, Any]) -> None:
+    ops = sorted(before["operators"] | after["operators"])
+    counts = [(op, before["operators"].get(op, 0), after["operators"].get(op, 0)) for op in ops]
+    counts.append(("All nodes", before["nodes"], after["nodes"]))
+    rows = [(name, f"{old:,}", f"{new:,}", f"{new - old:+,}" if new != old else "") for name, old, new in counts]
+    growth = after["file_bytes"] / before["file_bytes"] - 1
+    rows.append(("Size", byte_size(before["file_bytes"]), byte_size(after["file_bytes"]), f"{growth:+.1%}"))
+    if before["opset"] != after["opset"]:
+        rows.append(("Opset", str(before["opset"]), str(after["opset"]), ""))
+    print_table(("Operator", "Before", "After", "Change"), rows)

@@ -1,0 +1,134 @@
+"""One model from file to file, in this process."""
+
+import gc
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from optimizer import pipeline, repair
+from optimizer.errors import ModelError
+from optimizer.files import data_file_beside, data_locations, is_our_data_file, load, save
+from optimizer.ir import Model
+from optimizer.options import Checks, Options
+from optimizer.outcome import REPORT_SUFFIX, Outcome, PassStats, Verdict
+from optimizer.report import Report, build_report, describe, encode_report
+from optimizer.rewrite.rules import Pass
+
+
+def optimize_file(
+    source: Path, out: Path, options: Options, checks: Checks | None, progress: Callable[[str], None] = lambda _: None
+) -> tuple[Outcome, Report | None]:
+    """Without `checks`, nothing is verified. If the outcome is not publishable, nothing is written or reported."""
+    with _drafts_beside(out) as folder:
+        bench = _LiveBench(source, folder / out.name, checks or Checks(), progress)
+        if out.resolve() in bench.data_files.values():
+            raise ModelError(f"{out} holds the model's weights, so the result cannot go there")
+        source_bytes = sum(file.stat().st_size for file in {source, *bench.data_files.values()})
+        outcome = repair.optimize(bench, options, verify=checks is not None)
+        if not outcome.is_publishable:
+            return outcome, None
+        drafts = bench.write() if checks is None else bench.drafts
+        result_bytes = sum(file.stat().st_size for file in drafts)
+        report = build_report(
+            describe(bench.model), outcome, options, source_bytes=source_bytes, result_bytes=result_bytes
+        )
+        report_draft = folder / f"{out.name}{REPORT_SUFFIX}"
+        report_draft.write_bytes(encode_report(report))
+        superseded = _superseded_data_files(out, source, {draft.name for draft in drafts})
+        for draft in (*drafts, report_draft):
+            os.replace(draft, out.with_name(draft.name))
+        for file in superseded:
+            file.unlink(missing_ok=True)
+        return outcome, report
+
+
+class _DataFiles(dict[str, Path]):
+    """Finds a model's data files as it is read, and remembers them."""
+
+    def __init__(self, model: Path) -> None:
+        self.model = model
+
+    def __missing__(self, location: str) -> Path:
+        return self.setdefault(location, data_file_beside(self.model, location))
+
+
+class _LiveBench:
+    def __init__(self, source: Path, draft: Path, checks: Checks, progress: Callable[[str], None]) -> None:
+        self.source = source
+        self.draft = draft
+        self.checks = checks
+        self.progress = progress
+        self.data_files = _DataFiles(source)
+        self.drafts: list[Path] = []
+        self.progress("reading")
+        self.model: Model = load(source, self.data_files)
+        self._is_untouched = True
+
+    def restart(self) -> None:
+        if not self._is_untouched:
+            self.model, self._is_untouched = load(self.source, self.data_files), True
+            gc.collect()  # a graph is full of cycles, and the command line runs with the collector off
+
+    def run(self, pass_: Pass, options: Options) -> PassStats:
+        self.progress(pass_.name)
+        self._is_untouched = False
+        return pipeline.run_pass(self.model, pass_, options)
+
+    def verify(self, options: Options) -> Verdict:
+        self.write()
+        self.progress("verifying")
+        from optimizer.verify import verify
+
+        return verify(self.source, self.draft, self.checks, input_shapes=options.input_shapes)
+
+    def reproduce(self, pass_: Pass, rule: str, options: Options) -> str:
+        from optimizer.reproducer import reproduce
+
+        self.progress(f"cutting out what {rule} breaks")
+        self._is_untouched = False
+        return reproduce(self.model, pass_, rule, options)
+
+    def write(self) -> list[Path]:
+        self.progress("writing")
+        for draft in self.drafts:
+            draft.unlink()
+        self.drafts = save(self.model, self.draft)
+        return self.drafts
+
+
+@contextmanager
+def _drafts_beside(out: Path) -> Iterator[Path]:
+    """A folder in which the files have their final names, and from which a rename publishes them."""
+    if out.exists() and not out.is_file():
+        raise ModelError(f"cannot write {out}: it is a folder or a device, and not a file")
+    folder = out.with_name(f".{os.urandom(8).hex()}.draft")
+    try:
+        folder.mkdir()
+        yield folder
+    except OSError as error:
+        if not out.parent.is_dir():
+            raise ModelError(f"cannot write {out}: there is no folder {out.parent}") from error
+        raise ModelError(f"cannot write {out}: {error.strerror}") from error
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _superseded_data_files(out: Path, source: Path, new_names: set[str]) -> list[Path]:
+    """Those of ours that the model at `out` uses, and neither its successor nor any model near it."""
+    names = os.listdir(out.parent)
+    ours = set(filter(is_our_data_file, names)) - new_names
+    superseded = ours and ours & _locations(out)
+    if superseded:
+        neighbours = (name for name in names if ".onnx" in name.lower() and not name.endswith((".data", REPORT_SUFFIX)))
+        for model in (source, *map(out.with_name, neighbours)):
+            if model.resolve() != out.parent.resolve() / out.name and model != out:
+                superseded -= {Path(location).name for location in _locations(model)}
+    return [out.with_name(name) for name in superseded]
+
+
+def _locations(model: Path) -> set[str]:
+    with suppress(ModelError):
+        return set(data_locations(model))
+    return set()

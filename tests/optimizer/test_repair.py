@@ -1,0 +1,114 @@
+"""The repair loop, with rules that are wrong on purpose."""
+
+import json
+from types import ModuleType
+
+import onnx
+import onnx.parser
+import pytest
+
+from optimizer import pipeline
+from optimizer.errors import ModelError
+from optimizer.options import Checks, Options
+from optimizer.rewrite import rule, sweep
+from optimizer.standalone import optimize_file
+from optimizer.verify import verify
+from tests.models import parse
+
+MODEL = """(float[n, 4] x) => (float[n, 4] y) {
+    same = Identity(x)  p = MatMul(same, w)  c = Cos(p)  a = Abs(c)  t = Tan(a)  s = Sinh(t)  q = MatMul(s, w)  y = Atan(q)
+}"""
+
+
+@rule("Abs")
+def spell_abs_as_max(build, node):
+    return build.Max(node[0], build.Neg(node[0]))
+
+
+@rule("Cos")
+def take_cos_for_sin(build, node):
+    return build.Sin(node[0])
+
+
+@rule("Sinh")
+def take_sinh_for_cosh(build, node):
+    return build.Cosh(node[0])
+
+
+@rule("Tan")
+def trip_over_tan(node):
+    return node.inputs[7]
+
+
+@rule("Tan")
+def use_missing_kernel(build, node):
+    return build.Cast(build.Tan(build.Cast(node[0], to=onnx.TensorProto.INT32)), to=onnx.TensorProto.FLOAT)
+
+
+@pytest.fixture
+def optimize_with(tmp_path, monkeypatch):
+    """Optimize with one more pass in the middle of the pipeline."""
+
+    def optimize_with(*steps, checks=Checks(), name="meddle"):  # noqa: B008
+        module = ModuleType(name)
+        vars(module).update({step.name: step for step in steps})
+        stage = pipeline.once(module)
+        monkeypatch.setattr(pipeline, "STAGES", (*pipeline.STAGES[:2], stage, *pipeline.STAGES[2:]))
+        monkeypatch.setitem(pipeline.PASSES, name, stage.passes[0])
+        onnx.save(parse(MODEL, w=(4, 4)), tmp_path / "in.onnx")
+        return optimize_file(tmp_path / "in.onnx", tmp_path / "out.onnx", Options(), checks)[0]
+
+    return optimize_with
+
+
+def ops(model):
+    return [node.op_type for node in model.graph.node]
+
+
+def test_a_wrong_rule_is_found_and_left_out(optimize_with, tmp_path):
+    outcome = optimize_with(spell_abs_as_max, take_cos_for_sin)
+    (repair,) = outcome.repairs
+    assert (repair.pass_name, repair.rule, outcome.verdict.status) == ("meddle", "take_cos_for_sin", "verified")
+    assert repair.reason.startswith("y differs")
+    assert ops(onnx.parser.parse_model(repair.reproducer)) == ["Cos"]
+    assert verify(tmp_path / "in.onnx", tmp_path / "out.onnx").status == "verified"
+    assert any(stats.rule_counts.get("spell_abs_as_max") for stats in outcome.passes)
+    assert "Identity" not in ops(onnx.load(tmp_path / "out.onnx"))
+    assert json.loads((tmp_path / "out.onnx.report.json").read_text())["repairs"][0]["rule"] == "take_cos_for_sin"
+
+
+def test_two_wrong_rules_around_a_sound_one(optimize_with):
+    outcome = optimize_with(take_sinh_for_cosh, spell_abs_as_max, take_cos_for_sin)
+    assert [repair.rule for repair in outcome.repairs] == ["take_sinh_for_cosh", "take_cos_for_sin"]
+    assert outcome.is_publishable
+
+
+def test_a_result_that_does_not_load(optimize_with):
+    (repair,) = optimize_with(use_missing_kernel, spell_abs_as_max).repairs
+    assert repair.rule == "use_missing_kernel"
+    assert repair.reason.startswith("the result does not run")
+
+
+@pytest.mark.parametrize("checks", [Checks(), None])
+def test_a_rule_that_raises(optimize_with, tmp_path, checks):
+    (repair,) = optimize_with(spell_abs_as_max, trip_over_tan, checks=checks).repairs
+    assert (repair.rule, repair.reason) == ("trip_over_tan", "IndexError: list index out of range")
+    assert ops(onnx.parser.parse_model(repair.reproducer)) == ["Tan"]
+    assert verify(tmp_path / "in.onnx", tmp_path / "out.onnx").status == "verified"
+
+
+def test_a_fault_that_cannot_be_left_out_writes_nothing(optimize_with, tmp_path, monkeypatch):
+    monkeypatch.setattr(pipeline, "_ESSENTIAL", pipeline._ESSENTIAL | {"take_cos_for_sin"})
+    outcome = optimize_with(take_cos_for_sin)
+    assert (outcome.verdict.status, outcome.repairs) == ("mismatch", [])
+    assert [file.name for file in tmp_path.iterdir()] == ["in.onnx"]
+
+
+def test_an_error_that_cannot_be_left_out(optimize_with, monkeypatch):
+    @sweep
+    def stumble(rewriter):
+        raise KeyError("x")
+
+    monkeypatch.setattr(pipeline, "_ESSENTIAL", pipeline._ESSENTIAL | {"stumble"})
+    with pytest.raises(ModelError, match="rule stumble failed: KeyError"):
+        optimize_with(stumble)

@@ -1,0 +1,54 @@
+"""Models that amplify rounding: a sound rewrite is not blamed, and a wrong one still is."""
+
+import numpy as np
+
+from tests.models import parse
+
+RNG = np.random.default_rng(0)
+W = RNG.standard_normal((64, 64)).astype(np.float32) / 8
+SCALED = "a = Mul(x, c)  h = MatMul(a, w)"
+FOLDED = "h = MatMul(x, w)"
+
+
+def pair(rest, output, w=W, error=1.0, rows=512):
+    """A scale before a MatMul, and the same folded into the weights."""
+    header, c = f"(float[{rows}, 64] x) => ({output} y)", np.float32(0.7)
+    original = parse(f"{header} {{ {SCALED}  {rest} }}", c=c, w=w, v=W)
+    return original, parse(f"{header} {{ {FOLDED}  {rest} }}", w=np.float32(w * c * error), v=W)
+
+
+def quantized(layers):
+    steps = (
+        f"q{i}, s{i}, z{i} = DynamicQuantizeLinear(h{i})  d{i} = DequantizeLinear(q{i}, s{i}, z{i})  h{i + 1} = MatMul(d{i}, v)"
+        for i in range(layers)
+    )
+    return f"h0 = Identity(h)  {'  '.join(steps)}  y = Identity(h{layers})"
+
+
+def test_quantized_activations(judge):
+    verdict = judge(*pair(quantized(3), "float[?, 64]", rows=2048))
+    assert verdict.status == "verified"
+    (difference,) = verdict.differences
+    assert 1e-3 < difference.max_error <= difference.allowance < 0.5
+    assert judge(*pair(quantized(3), "float[?, 64]", rows=2048, error=1.01)).status == "mismatch"
+
+
+def nearly_tied(columns):
+    w = W.copy()
+    w[:, 1:columns] = w[:, :1] * (1 + RNG.uniform(-2e-7, 2e-7, (64, columns - 1)))
+    return w
+
+
+def test_a_few_ties_in_argmax(judge):
+    rest, w = "y = ArgMax<axis = 1>(h)", nearly_tied(2)
+    verdict = judge(*pair(rest, "int64[?, 1]", w))
+    assert (verdict.status, verdict.max_error) == ("verified", 1)
+    error = np.ones(64)
+    error[10] = 1.1
+    assert judge(*pair(rest, "int64[?, 1]", w, error)).status == "mismatch"
+
+
+def test_nothing_but_ties_shows_nothing(judge):
+    verdict = judge(*pair("y = ArgMax<axis = 1>(h)", "int64[?, 1]", np.repeat(nearly_tied(2)[:, :2], 32, axis=1)))
+    assert verdict.status == "unverified"
+    assert "rounding alone moves the original as far" in verdict.reason

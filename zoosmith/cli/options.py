@@ -1,0 +1,105 @@
+"""Options that several commands share. Each decorator hands the command one finished object."""
+
+import functools
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from optimizer.errors import ModelError
+from optimizer.options import Checks, Options
+
+Command = Callable[..., Any]
+
+MODEL_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+_SIZES = re.compile(r"[\[(]?\s*(\d{1,10}(?:\s*[,x]\s*\d{1,10})*),?\s*[\])]?")
+
+
+def _sizes_by_name(__: click.Context, option: click.Parameter, given: tuple[str, ...]) -> dict[str, tuple[int, ...]]:
+    found: dict[str, tuple[int, ...]] = {}
+    for text in given:
+        name, _, listed = (part.strip() for part in text.rpartition("="))
+        if not name or not (match := _SIZES.fullmatch(listed)):
+            raise click.BadParameter(f"{text!r} is not a name and whole numbers, as in {option.metavar}")
+        sizes = tuple(map(int, re.findall(r"\d+", match[1])))
+        if found.setdefault(name, sizes) != sizes:
+            raise click.BadParameter(f"{name!r} is given twice")
+    return found
+
+
+def _passes_and_rules(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> frozenset[str]:
+    names = frozenset(name for text in given for name in text.replace(",", " ").split())
+    if names:
+        from optimizer.pipeline import check_skip
+
+        try:
+            check_skip(names)
+        except ModelError as error:
+            raise click.BadParameter(str(error)) from error
+    return names
+
+
+def _fraction(_: click.Context, __: click.Parameter, number: float | None) -> float | None:
+    if number is not None and not 0 <= number < 1:  # NaN too
+        raise click.BadParameter(f"{number} is not at least 0 and below 1")
+    return number
+
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+input_shape_option = click.option(
+    "--input-shape",
+    "input_shapes",
+    multiple=True,
+    metavar="NAME=1,3,224,224",
+    callback=_sizes_by_name,
+    help="Pin an input's shape. Repeatable.",
+)
+
+
+def optimizer_options(command: Command) -> Command:
+    """Gives the command `options: Options` and `no_verify: bool`."""
+
+    @click.option(
+        "--target", type=click.Choice(["portable"]), default="portable", help="What the result has to run on."
+    )
+    @click.option("--opset", type=click.IntRange(min=1), metavar="N", help="Upgrade to this opset.")
+    @click.option(
+        "--skip", multiple=True, metavar="PASS_OR_RULE", callback=_passes_and_rules, help="Leave this out. Repeatable."
+    )
+    @input_shape_option
+    @click.option("--no-verify", is_flag=True, help="Write the result without running it.")
+    @functools.wraps(command)
+    def with_options(*args: Any, target: Any, opset: int | None, skip: Any, input_shapes: Any, **others: Any) -> Any:
+        return command(*args, options=Options(target, opset, skip, input_shapes), **others)
+
+    return with_options
+
+
+def check_options(command: Command) -> Command:
+    """Gives the command `checks: Checks`."""
+
+    @click.option(
+        "--tolerance", type=float, metavar="T", callback=_fraction, help="A float may differ by T * (|x| + rms(x))."
+    )
+    @click.option(
+        "--sizes",
+        multiple=True,
+        metavar="DIMENSION=32,64",
+        callback=_sizes_by_name,
+        help="Verify with a dynamic dimension (its name, or INPUT:AXIS) at these sizes. Repeatable.",
+    )
+    @click.option(
+        "--custom-op-library",
+        "libraries",
+        multiple=True,
+        type=click.Path(exists=True, dir_okay=False),
+        help="Load this into ONNX Runtime to verify. Repeatable.",
+    )
+    @functools.wraps(command)
+    def with_checks(*args: Any, tolerance: float | None, sizes: Any, libraries: Any, **others: Any) -> Any:
+        return command(*args, checks=Checks(tolerance, sizes, libraries), **others)
+
+    return with_checks
