@@ -14,4 +14,5 @@ os.environ.update(
 
 import pytest
 
+pytest_plugins = ["tests.databases"]
 pytest.register_assert_rewrite("tests.models")

@@ -11,7 +11,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 import sqlalchemy as sa
 
 from infra.history import migrations
-from infra.history.records import HistoryError
+from infra.history.records import HistoryError, Unavailable
 from infra.history.redaction import redact
 
 P = ParamSpec("P")
@@ -38,7 +38,7 @@ class Database:
                     return work(connection)
             except sa.exc.DBAPIError as error:
                 if not _will_pass(error) or time.monotonic() > deadline:
-                    raise HistoryError(self._explain(error)) from None
+                    raise Unavailable(self._explain(error)) from None
             time.sleep(pause)
             pause = min(2 * pause, 2.0)
 

@@ -18,25 +18,31 @@ class Filter:
     zoo: str | None = None
     """Its name, source or destination."""
     model: str | None = None
-    """Its name, in which * stands for anything."""
+    """Its name, with or without .onnx; its folder; or a pattern in which * stands for anything."""
     model_id: int | None = None
     kinds: Collection[Kind] = ()
     pass_name: str | None = None
     """Or a rule's."""
     states: Collection[State] = ()
+    one_off: bool | None = None
     since: date | None = None
     until: date | None = None
     """Both days count. They are UTC's."""
 
-    def of_models(self) -> Conditions:
-        """For a query that joins `models` and `zoos`."""
+    def of_zoos(self) -> Conditions:
         if self.zoo:
             yield sa.or_(*(column == self.zoo for column in zoos.c["name", "source", "destination"]))
+
+    def of_models(self) -> Conditions:
+        """For a query that joins `models` and `zoos`."""
+        yield from self.of_zoos()
         if self.model and "*" in self.model:
             pattern = self.model.translate(str.maketrans({"*": "%", "%": "!%", "_": "!_", "!": "!!"}))
             yield models.c.name.ilike(pattern, escape="!")
         elif self.model:
-            yield models.c.name == self.model
+            folder = f"{self.model.rstrip('/')}/"
+            in_folder = sa.func.substr(models.c.name, 1, len(folder), type_=models.c.name.type) == folder
+            yield models.c.name.in_((self.model, f"{self.model}.onnx")) | in_folder
         if self.model_id is not None:
             yield models.c.id == self.model_id
 
@@ -45,6 +51,8 @@ class Filter:
             yield regressions.c.kind.in_(self.kinds)
         if self.states:
             yield regressions.c.state.in_(self.states)
+        if self.one_off is not None:
+            yield regressions.c.one_off == self.one_off
         if self.pass_name:
             yield sa.or_(regressions.c.pass_name == self.pass_name, regressions.c.rule == self.pass_name)
 

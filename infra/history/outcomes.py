@@ -75,7 +75,8 @@ def _unrecorded_models(connection: sa.Connection, run_id: int, names: list[str])
 def _identity(model_id: int, outcome: Outcome) -> str:
     facts = (outcome.status, outcome.source_digest, outcome.result_digest, outcome.error, outcome.latency)
     left_out = [(repair.pass_name, repair.rule) for repair in outcome.repairs]
-    text = json.dumps([model_id, facts, left_out, dict(outcome.options)], sort_keys=True, default=vars)
+    computation = [pass_.seconds for pass_ in outcome.passes]  # the same bytes can be made by slower code
+    text = json.dumps([model_id, facts, left_out, computation, dict(outcome.options)], sort_keys=True, default=vars)
     return hashlib.blake2b(text.encode(), digest_size=16).hexdigest()
 
 

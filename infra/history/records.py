@@ -24,6 +24,14 @@ class HistoryError(Exception):
     """The database, or what was asked of it, is at fault. The message is one line for the user, without secrets."""
 
 
+class Unavailable(HistoryError):
+    """The database cannot be used now."""
+
+
+class NotFound(HistoryError):
+    pass
+
+
 @dataclass(frozen=True)
 class Run:
     source: str

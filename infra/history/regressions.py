@@ -1,7 +1,7 @@
 """Regressions: finding them again, and their life from open to acknowledged, accepted or resolved."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
@@ -9,7 +9,8 @@ import sqlalchemy as sa
 
 from infra.history.database import reads, writes
 from infra.history.filters import Filter
-from infra.history.records import LIVE_STATES, HistoryError, Kind, State
+from infra.history.records import LIVE_STATES, HistoryError, Kind, NotFound, State
+from infra.history.rows import as_json, columns_of
 from infra.history.schema import baselines, models, now, outcomes, regressions, repairs, zoos
 
 _WITHOUT_FIGURE = ("correctness", "failure")
@@ -53,7 +54,7 @@ class Regression:
         return " / ".join(dict.fromkeys(filter(None, (self.pass_name, self.rule))))
 
     def as_json(self) -> dict[str, Any]:
-        return {name: value.isoformat() if isinstance(value, datetime) else value for name, value in vars(self).items()}
+        return as_json(self)
 
 
 @reads
@@ -61,14 +62,13 @@ def find_regressions(
     connection: sa.Connection, only: Filter, limit: int | None = None, offset: int = 0
 ) -> list[Regression]:
     """Newest first."""
-    return _find(
-        connection,
-        *only.of_models(),
-        *only.of_regressions(),
-        *only.of_time(regressions.c.opened_at),
-        limit=limit,
-        offset=offset,
-    )
+    return _find(connection, *_conditions(only), limit=limit, offset=offset)
+
+
+@reads
+def count_regressions(connection: sa.Connection, only: Filter) -> int:
+    query = sa.select(sa.func.count()).select_from(regressions.join(models).join(zoos)).where(*_conditions(only))
+    return connection.execute(query).scalar_one()
 
 
 @writes
@@ -118,10 +118,14 @@ def set_baseline(connection: sa.Connection, model_id: int, kind: Kind, context: 
         connection.execute(baselines.insert(), {**key, "result_id": result_id})
 
 
+def _conditions(only: Filter) -> list[sa.ColumnElement[bool]]:
+    return [*only.of_models(), *only.of_regressions(), *only.of_time(regressions.c.opened_at)]
+
+
 def _named(connection: sa.Connection, ids: Collection[int]) -> list[Regression]:
     found = _find(connection, regressions.c.id.in_([id_ for id_ in ids if 0 < id_ < 2**31]))
     if missing := set(ids) - {regression.id for regression in found}:
-        raise HistoryError(f"there is no regression {min(missing)}")
+        raise NotFound(f"there is no regression {min(missing)}")
     return found
 
 
@@ -140,14 +144,16 @@ def _find(
 ) -> list[Regression]:
     repaired = sa.func.coalesce(repairs.c.rule, repairs.c.pass_name) == regressions.c.subject
     reproducer = sa.select(repairs.c.reproducer).where(repairs.c.result_id == regressions.c.result_id, repaired)
-    joined = {
-        "zoo": zoos.c.name,
-        "model": models.c.name,
-        "reproducer": reproducer.limit(1).scalar_subquery(),
-        "new": regressions.c.reported_run_id.is_not_distinct_from(reporter),
-    }
+    columns = columns_of(
+        Regression,
+        regressions,
+        zoo=zoos.c.name,
+        model=models.c.name,
+        reproducer=reproducer.limit(1).scalar_subquery(),
+        new=regressions.c.reported_run_id.is_not_distinct_from(reporter),
+    )
     query = (
-        sa.select(*({**regressions.c, **joined}[field.name] for field in fields(Regression)))
+        sa.select(*columns)
         .select_from(regressions.join(models).join(zoos))
         .where(*conditions)
         .order_by(regressions.c.opened_at.desc(), regressions.c.id.desc())

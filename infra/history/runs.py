@@ -16,7 +16,11 @@ from infra.history.regressions import Regression, report
 from infra.history.schema import models, now, outcomes, results, runs, zoos
 
 _HEARTBEAT = timedelta(seconds=30)
-SILENCE_OF_THE_KILLED = 6 * _HEARTBEAT
+has_fallen_silent = sa.and_(
+    runs.c.state == "running",
+    runs.c.alive_at
+    < sa.bindparam("silent_since", callable_=lambda: now() - 6 * _HEARTBEAT, type_=runs.c.alive_at.type),
+)
 
 
 @contextmanager
@@ -44,8 +48,7 @@ def recording(database: Database, run: Run) -> Iterator[int]:
 def start_run(connection: sa.Connection, run: Run, token: UUID) -> int:
     if started := connection.scalar(sa.select(runs.c.id).filter_by(token=token)):
         return int(started)
-    silent = sa.and_(runs.c.state == "running", runs.c.alive_at < now() - SILENCE_OF_THE_KILLED)
-    connection.execute(runs.update().where(silent).values(state="killed"))
+    connection.execute(runs.update().where(has_fallen_silent).values(state="killed"))
     insert = runs.insert().values(
         token=token,
         zoo_id=_zoo_id(connection, run),

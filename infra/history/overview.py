@@ -1,0 +1,80 @@
+"""Zoos and their runs."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
+
+import sqlalchemy as sa
+
+from infra.history.database import reads
+from infra.history.filters import Filter
+from infra.history.rows import columns_of
+from infra.history.runs import has_fallen_silent
+from infra.history.schema import outcomes, results, runs, zoos
+
+
+@dataclass(frozen=True)
+class RunSummary:
+    id: int
+    zoo_id: int
+    zoo: str
+    trigger: str
+    host: str
+    state: Literal["running", "finished", "crashed", "killed"]
+    started_at: datetime
+    finished_at: datetime | None
+    prefect_run_id: str | None
+    nodes_before: int | None
+    """This and the next three: of all that the zoo had published as the run finished."""
+    nodes_after: int | None
+    bytes_before: int | None
+    bytes_after: int | None
+
+
+@dataclass(frozen=True)
+class Zoo:
+    name: str
+    source: str
+    destination: str
+    last_run: RunSummary
+    """Not counting those of webhooks, which take a single model, if there is another."""
+    statuses: dict[str, int]
+    """How many of that run's models have each."""
+    cached: int
+
+
+_RUNS = sa.select(
+    *columns_of(RunSummary, runs, zoo=zoos.c.name, state=sa.case((has_fallen_silent, "killed"), else_=runs.c.state))
+).select_from(runs.join(zoos))
+
+
+@reads
+def find_runs(connection: sa.Connection, only: Filter, limit: int | None = None) -> list[RunSummary]:
+    """Newest first."""
+    query = _RUNS.where(*only.of_zoos(), *only.of_time(runs.c.started_at))
+    return [RunSummary(*row) for row in connection.execute(query.order_by(runs.c.id.desc()).limit(limit))]
+
+
+@reads
+def daily_totals(connection: sa.Connection, only: Filter) -> list[RunSummary]:
+    """Each zoo's last finished run of each day, oldest first."""
+    last = sa.select(sa.func.max(runs.c.id)).where(runs.c.nodes_after.is_not(None), *only.of_time(runs.c.started_at))
+    query = _RUNS.where(runs.c.id.in_(last.group_by(runs.c.zoo_id, sa.func.date(runs.c.started_at))), *only.of_zoos())
+    return [RunSummary(*row) for row in connection.execute(query.order_by(runs.c.id))]
+
+
+@reads
+def find_zoos(connection: sa.Connection) -> list[Zoo]:
+    found = []
+    for zoo in connection.execute(zoos.select().order_by(zoos.c.name, zoos.c.id)).all():
+        latest = _RUNS.where(runs.c.zoo_id == zoo.id).order_by(runs.c.trigger == "webhook", runs.c.id.desc())
+        run = RunSummary(*connection.execute(latest.limit(1)).one())
+        counts = connection.execute(
+            sa.select(results.c.status, sa.func.count(), sa.func.count().filter(outcomes.c.cached))
+            .select_from(outcomes.join(results))
+            .where(outcomes.c.run_id == run.id)
+            .group_by(results.c.status)
+        ).all()
+        statuses = {status: count for status, count, _ in counts}
+        found.append(Zoo(zoo.name, zoo.source, zoo.destination, run, statuses, sum(cached for *_, cached in counts)))
+    return found

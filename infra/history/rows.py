@@ -1,0 +1,17 @@
+"""Between the dataclasses that answer questions and the columns that fill them."""
+
+from dataclasses import fields
+from datetime import datetime
+from typing import Any
+
+import sqlalchemy as sa
+
+
+def columns_of(record: Any, *tables: sa.Table, **named: sa.ColumnElement[Any]) -> list[sa.Label[Any]]:
+    """For each field in order, the column that is `named` for it, or else its namesake in the first table with one."""
+    columns = {column.name: column for table in reversed(tables) for column in table.c} | named
+    return [columns[field.name].label(field.name) for field in fields(record) if field.name in columns]
+
+
+def as_json(record: Any) -> dict[str, Any]:
+    return {name: value.isoformat() if isinstance(value, datetime) else value for name, value in vars(record).items()}

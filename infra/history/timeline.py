@@ -1,0 +1,156 @@
+"""Models as they are now, and as they were run by run."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+import sqlalchemy as sa
+
+from infra.history import schema
+from infra.history.database import reads
+from infra.history.earnings import PassTotal, pass_totals
+from infra.history.filters import Filter
+from infra.history.records import LIVE_STATES, Check, Kind, NotFound, Publication, Status
+from infra.history.rows import columns_of
+from infra.history.schema import latencies, models, outcomes, regressions, results, rule_runs, runs, zoos
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One model in one run."""
+
+    run_id: int
+    started_at: datetime
+    zoo: str
+    model: str
+    model_id: int
+    status: Status
+    publication: Publication
+    cached: bool
+    one_off: bool
+    nodes_before: int | None
+    nodes_after: int | None
+    bytes_before: int | None
+    bytes_after: int | None
+    latency_before: float | None
+    latency_after: float | None
+    latency_host: str | None
+    cpu: str | None
+    threads: int | None
+    runtime: str | None
+    optimizer_seconds: float
+    error: str | None
+    source_digest: str | None
+    result_digest: str | None
+    regressions: Sequence[Kind] = ()
+    """In a history, those that this run opened. In a list of models, those that are live."""
+
+    @property
+    def remarks(self) -> list[str]:
+        if self.one_off:
+            return ["one-off"]
+        return [] if self.publication == "published" else [self.publication]
+
+
+@dataclass(frozen=True)
+class Detail:
+    entry: Entry
+    passes: list[PassTotal]
+    operators_before: dict[str, int]
+    operators_after: dict[str, int]
+    checks: list[Check]
+    options: dict[str, Any]
+    prefect_run_id: str | None
+    """Of the flow run that computed the result."""
+
+
+_ENTRIES = sa.select(
+    *columns_of(
+        Entry,
+        outcomes,
+        results,
+        latencies,
+        started_at=runs.c.started_at,
+        zoo=zoos.c.name,
+        model=models.c.name,
+        latency_before=latencies.c.seconds_before,
+        latency_after=latencies.c.seconds_after,
+        latency_host=latencies.c.host,
+    )
+).select_from(
+    models.join(zoos)
+    .join(outcomes, outcomes.c.model_id == models.c.id)
+    .join(runs, runs.c.id == outcomes.c.run_id)
+    .join(results, results.c.id == outcomes.c.result_id)
+    .outerjoin(latencies)
+)
+
+
+@reads
+def model_names(connection: sa.Connection, only: Filter) -> list[str]:
+    return list(connection.scalars(sa.select(models.c.name).join(zoos).where(*only.of_models())))
+
+
+@reads
+def current_models(connection: sa.Connection, only: Filter) -> list[Entry]:
+    """Each as its last regular run left it."""
+    live = defaultdict(list)
+    regular = sa.select(regressions.c.model_id, regressions.c.kind).filter_by(one_off=False).distinct()
+    for model_id, kind in connection.execute(regular.where(regressions.c.state.in_(LIVE_STATES))):
+        live[model_id].append(kind)
+    query = _ENTRIES.where(outcomes.c.run_id == models.c.last_run_id, *only.of_models())
+    rows = connection.execute(query.order_by(models.c.name, zoos.c.name))
+    return [_entry(row, live[row.model_id]) for row in rows]
+
+
+@reads
+def model_history(connection: sa.Connection, only: Filter, limit: int | None = None) -> list[Entry]:
+    """Newest first. A kind or a state keeps the runs that opened such a regression; a pass or a rule keeps those in
+    which it rewrote the model or was blamed."""
+    chosen = sa.select(models.c.id).join(zoos).where(*only.of_models()).correlate(None)
+    opened = defaultdict(list)
+    for row in connection.execute(
+        sa.select(*regressions.c["model_id", "run_id", "kind"]).where(regressions.c.model_id.in_(chosen))
+    ):
+        opened[row.model_id, row.run_id].append(row.kind)
+
+    query = _ENTRIES.where(outcomes.c.model_id.in_(chosen), *only.of_time(runs.c.started_at))
+    of_outcome = (regressions.c.model_id == outcomes.c.model_id, regressions.c.run_id == outcomes.c.run_id)
+    regressed = sa.exists().where(*of_outcome, *only.of_regressions())
+    if only.kinds or only.states:
+        query = query.where(regressed)
+    elif only.pass_name:
+        named = sa.or_(rule_runs.c.pass_name == only.pass_name, rule_runs.c.rule == only.pass_name)
+        rewrote = sa.exists().where(rule_runs.c.result_id == results.c.id, rule_runs.c.rewrites > 0, named)
+        query = query.where(regressed | rewrote)
+    rows = connection.execute(query.order_by(outcomes.c.run_id.desc(), models.c.name).limit(limit))
+    return [_entry(row, opened[row.model_id, row.run_id]) for row in rows]
+
+
+@reads
+def model_detail(connection: sa.Connection, model_id: int, run_id: int | None = None) -> Detail:
+    """In the given run, or else in its last regular one."""
+    query = _ENTRIES.where(outcomes.c.model_id == model_id).order_by(outcomes.c.one_off, outcomes.c.run_id.desc())
+    row = connection.execute((query if run_id is None else query.where(outcomes.c.run_id == run_id)).limit(1)).first()
+    if row is None:
+        raise NotFound("the history has no such model" if run_id is None else "that run had no such model")
+    result_id = connection.scalar(sa.select(outcomes.c.result_id).filter_by(model_id=model_id, run_id=row.run_id))
+    result = connection.execute(results.select().filter_by(id=result_id)).one()
+    zoo_run = connection.scalar(sa.select(runs.c.prefect_run_id).filter_by(id=result.run_id))
+    opened = connection.scalars(sa.select(regressions.c.kind).filter_by(model_id=model_id, run_id=row.run_id))
+    checks = sa.select(*columns_of(Check, schema.checks)).filter_by(result_id=result_id)
+    return Detail(
+        _entry(row, list(opened)),
+        pass_totals(connection, [result_id]),
+        result.operators_before,
+        result.operators_after,
+        [Check(*check) for check in connection.execute(checks.order_by(schema.checks.c.position))],
+        result.options,
+        result.prefect_run_id or zoo_run,
+    )
+
+
+def _entry(row: Any, kinds: list[Kind]) -> Entry:
+    return Entry(**row._mapping, regressions=kinds)

@@ -1,0 +1,84 @@
+"""`zoosmith regressions`: what got worse, and which pass did it."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from infra.history.records import LIVE_STATES, State
+from zoosmith.cli.listing import listing_options, opened_history, print_listing, print_table
+
+if TYPE_CHECKING:
+    from infra.history.regressions import Regression
+
+_ids = click.argument("ids", metavar="ID...", type=int, nargs=-1, required=True)
+_note = click.option("--note", help="Why, for whoever reads it next.")
+
+
+@click.group(invoke_without_command=True)
+@click.option("--model", help="Only this model, this folder of models, or a pattern with *.")
+@listing_options
+def regressions(limit: int | None, as_json: bool, as_csv: bool, states: tuple[State, ...], **narrowed: Any) -> None:
+    """List what got worse, and which pass did it.
+
+    Without --state, these are the open and the acknowledged regressions.
+    """
+    if click.get_current_context().invoked_subcommand:
+        return
+    from infra.history.filters import Filter
+    from infra.history.regressions import Regression, find_regressions
+
+    def print_as_table(found: Sequence[Regression]) -> None:
+        print_regressions(found)
+        if not found:
+            click.echo("No regression matches." if states or any(narrowed.values()) else "No open regressions.")
+
+    with opened_history() as database:
+        find = partial(find_regressions, database, Filter(states=states or LIVE_STATES, **narrowed))
+        print_listing(find, Regression, print_as_table, limit, as_json, as_csv)
+
+
+@regressions.command()
+@_ids
+@_note
+def acknowledge(ids: tuple[int, ...], note: str | None) -> None:
+    """Say that someone knows, so that they stop failing runs."""
+    from infra.history.regressions import acknowledge
+
+    with opened_history() as database:
+        print_regressions(acknowledge(database, ids, note))
+
+
+@regressions.command()
+@_ids
+@_note
+def accept(ids: tuple[int, ...], note: str | None) -> None:
+    """Make the worse figures the new baselines."""
+    from infra.history.regressions import accept
+
+    with opened_history() as database:
+        print_regressions(accept(database, ids, note))
+
+
+def print_regressions(found: Sequence["Regression"]) -> None:
+    if not found:
+        return
+    several_zoos = len({regression.zoo for regression in found}) > 1
+    rows = [
+        (
+            str(regression.id),
+            f"{regression.opened_at:%Y-%m-%d}",
+            f"{regression.zoo}: {regression.model}" if several_zoos else regression.model,
+            regression.kind + (" (one-off)" if regression.one_off else ""),
+            regression.state,
+            _story(regression),
+        )
+        for regression in found
+    ]
+    print_table(("id", "opened", "model", "kind", "state", "what"), rows, numeric=["id"])
+
+
+def _story(regression: "Regression") -> str:
+    facts = {"culprit": regression.culprit, "changed": ", ".join(regression.changes), "note": regression.note}
+    return "; ".join([regression.summary, *(f"{label}: {fact}" for label, fact in facts.items() if fact)])
