@@ -13,13 +13,30 @@ from optimizer.outcome import PassStats, Size
 from optimizer.passes import (
     finish,
     fold_constants,
+    fuse_activations,
+    fuse_attention,
+    fuse_block_moves,
+    fuse_linear,
+    fuse_normalizations,
+    fuse_resize_chains,
+    inline_bodies,
+    merge_chains,
+    merge_duplicates,
     prepare,
+    reduce_transpose_rank,
+    remove_dead_code,
+    remove_no_ops,
+    remove_sequences,
+    shorten_leftovers,
+    simplify_shape_arithmetic,
+    sink_transposes,
+    upgrade_opset,
 )
 from optimizer.rewrite import Rewriter
 from optimizer.rewrite.rules import Pass
 
 _MAX_ROUNDS = 24
-_ESSENTIAL = frozenset({"prepare", "finish"})
+_ESSENTIAL = frozenset({"prepare", "upgrade_opset", "finish"})
 
 
 @dataclass(frozen=True)
@@ -36,9 +53,28 @@ def until_stable(*modules: ModuleType) -> Stage:
     return Stage(tuple(map(Pass, modules)), _MAX_ROUNDS)
 
 
+_CLEAN_UP = (
+    fold_constants,
+    inline_bodies,
+    remove_dead_code,
+    remove_sequences,
+    remove_no_ops,
+    simplify_shape_arithmetic,
+    merge_chains,
+    merge_duplicates,
+)
+
+_COMPOSITES = (fuse_normalizations, fuse_activations, fuse_attention, fuse_block_moves, fuse_resize_chains)
+_ALGEBRA = (sink_transposes, fuse_linear, reduce_transpose_rank)
+
+# Composite operators are recognised in a clean graph, and before algebra takes their constants away.
 STAGES = (
     once(prepare),
-    until_stable(fold_constants),
+    until_stable(*_CLEAN_UP),
+    once(upgrade_opset),
+    until_stable(*_CLEAN_UP, *_COMPOSITES),
+    until_stable(*_ALGEBRA, *_CLEAN_UP, *_COMPOSITES),
+    until_stable(shorten_leftovers, *_ALGEBRA, *_CLEAN_UP, *_COMPOSITES),
     once(finish),
 )
 

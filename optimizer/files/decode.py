@@ -90,7 +90,7 @@ class _Decoder:
             domain = ""
         node = Node(f"{domain}::{op}" if domain else op, opsets.get(domain, 0), graph, {}, self.node_count)
         self.node_count += 1
-        node.name, node.proto = proto.name, proto
+        node.name, node.overload, node.proto = proto.name, proto.overload, proto
         for name in proto.output[:]:
             value = Value(name, node)
             node.outputs.append(value)

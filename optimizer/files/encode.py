@@ -86,6 +86,8 @@ class _Encoder:
             domain, _, proto.op_type = node.op.rpartition("::")
             if domain:
                 proto.domain = domain
+            if node.overload:
+                proto.overload = node.overload
             for name, setting in node.attrs.items():
                 self._new_attribute(setting, proto.attribute.add(name=name))
         else:

@@ -85,7 +85,7 @@ Shape: TypeAlias = tuple[Dim, ...]
 
 def named(name: str) -> Expr:
     """The dimension that the model's inputs call `name`."""
-    return _of(Atom.make(f"${name.encode().hex()}" if not name.isidentifier() else f"${name}", "named"))
+    return _of(Atom.make(name if name.isidentifier() else repr(name), "named"))
 
 
 def anonymous(serial: int) -> Expr:
@@ -162,6 +162,10 @@ def divide_exactly(a: Dim, b: Dim) -> Dim | None:
     """The polynomial q with q * b == a, if there is one."""
     if b == 0:
         return None
+    if a == b:
+        return 1
+    if isinstance(a, int):
+        return 0 if a == 0 else a // b if isinstance(b, int) and a % b == 0 else None
     lead, lead_coefficient = max(_terms(b), key=_graded)
     quotient: Dim = 0
     for _ in range(_MAX_TERMS + 1):

@@ -135,7 +135,7 @@ class Value:
 class Node:
     __slots__ = (
         "attrs", "bodies", "graph", "id", "inputs", "is_live", "is_stale",
-        "name", "op", "opset", "outputs", "position", "proto",
+        "name", "op", "opset", "outputs", "overload", "position", "proto",
     )  # fmt: skip
 
     def __init__(self, op: str, opset: int, graph: "Graph", attrs: dict[str, Any], id: int) -> None:
@@ -148,6 +148,7 @@ class Node:
         """Never changed: a rule that wants other attributes makes another node."""
         self.id = id
         self.name = ""
+        self.overload = ""
         self.inputs: list[Value | None] = []
         self.outputs: list[Value] = []
         """An output that the node leaves out is a value with no name."""
@@ -176,6 +177,11 @@ class Node:
     @property
     def output(self) -> Value:
         return self.outputs[0]
+
+    @property
+    def callee(self) -> tuple[str, str]:
+        """The key of the local function that the node calls, if there is one."""
+        return self.op, self.overload
 
     @property
     def label(self) -> str:

@@ -22,6 +22,11 @@ class Function:
     """The message without its nodes."""
     body: Graph
 
+    @property
+    def key(self) -> tuple[str, str]:
+        domain, name = self.shell.domain, self.shell.name
+        return name if domain in ("", "ai.onnx") else f"{domain}::{name}", self.shell.overload
+
 
 class Model:
     def __init__(self, shell: ModelProto, graph: Graph, functions: list[Function], has_external_data: bool) -> None:
@@ -60,14 +65,14 @@ class Model:
     def fresh_name(self, stem: str) -> str:
         return f"{stem}{NAME_MARK}{self.next_serial()}"
 
-    def constant(self, tensor: Tensor, name: str = "") -> Value:
+    def constant(self, tensor: Tensor) -> Value:
         """The value that holds this data. Equal small constants are one value, so they compare by identity."""
-        if tensor.is_large:
-            return Value.constant(name or self.fresh_name("weight"), tensor)
+        if not tensor.is_pooled:
+            return Value.constant(self.fresh_name("weight"), tensor)
         key = tensor.identity()
         value = self.pool.get(key)
         if value is None:
-            value = self.pool[key] = Value.constant(name or self.fresh_name("c"), tensor)
+            value = self.pool[key] = Value.constant(self.fresh_name("c"), tensor)
         return value
 
     def pool_constants(self) -> None:
@@ -79,7 +84,7 @@ class Model:
                 if value.tensor is None or value.name in annotated:
                     continue
                 del graph.initializers[value]
-                pooled = value if tensor.is_large or not value.uses else self.pool.setdefault(tensor.identity(), value)
+                pooled = self.pool.setdefault(tensor.identity(), value) if tensor.is_pooled and value.uses else value
                 if pooled is not value:
                     for reader, index in list(value.uses):
                         reader.set_input(index, pooled)

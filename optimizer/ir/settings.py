@@ -6,7 +6,7 @@ from optimizer.errors import NotKnown
 from optimizer.ir.dims import Dim
 from optimizer.ir.graph import Node
 
-UNBOUNDED = 2**31 - 1
+UNBOUNDED = 10**9
 """Exporters write this, or more, for "to the end". No single dimension is taken to exceed it."""
 
 

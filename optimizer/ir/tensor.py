@@ -18,7 +18,7 @@ Chunk = bytes | memoryview
 
 LARGE_BYTES = 1024
 """From this size a tensor stays out of protobuf messages. ONNX draws the same line for external data."""
-_DEFERRED_BYTES = 16 * 1024
+_POOLED_BYTES = 16 * 1024
 _CHUNK_BYTES = 1 << 20
 _MAX_RECIPE_DEPTH = 16
 
@@ -36,6 +36,11 @@ class Tensor(ABC):
     @property
     def is_large(self) -> bool:
         return self.nbytes >= LARGE_BYTES and self.dtype != dtypes.STRING
+
+    @property
+    def is_pooled(self) -> bool:
+        """Whether it is small enough to be read at once and compared with all others."""
+        return self.nbytes < _POOLED_BYTES
 
     @abstractmethod
     def array(self) -> Array: ...
@@ -138,6 +143,6 @@ class DerivedTensor(Tensor):
 def derive(dtype: int, shape: tuple[int, ...], compute: Callable[..., Array], sources: Sequence[Tensor]) -> Tensor:
     """`compute` of the sources' arrays: at once if the result is small, and otherwise on demand."""
     recipe = DerivedTensor(dtype, shape, compute, sources)
-    if recipe.nbytes >= _DEFERRED_BYTES and recipe.depth <= _MAX_RECIPE_DEPTH:
+    if not recipe.is_pooled and recipe.depth <= _MAX_RECIPE_DEPTH:
         return recipe
     return ArrayTensor(recipe.array().copy())  # a view would keep its whole source in memory

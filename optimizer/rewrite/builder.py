@@ -55,11 +55,7 @@ class Builder:
         return partial(self.value, op)
 
     def value(self, op: str, *operands: Any, **settings: Any) -> Value:
-        node = self.node(op, *operands, **settings)
-        if op in _FOLDED_AT_ONCE and all(value.tensor is not None for value in node):
-            with suppress(NotKnown):
-                return self.constant(evaluate(node)[0])
-        return node.output
+        return self._folded(self.node(op, *operands, **settings))
 
     def node(self, op: str, *operands: Any, outputs: int = 1, **settings: Any) -> Node:
         domain = op.rpartition("::")[0]
@@ -84,16 +80,25 @@ class Builder:
         return self.raw_node(op, opset, values, attrs, outputs)
 
     def like(self, node: Node, *operands: Any, **changes: Any) -> Value:
+        return self._folded(self.node_like(node, *operands, **changes))
+
+    def node_like(self, node: Node, *operands: Any, **changes: Any) -> Node:
         """The same operator and attributes on other inputs. Inputs past those given stay as they are."""
         renamed = {written: name for name, written in node.signature.attributes.items()}
         settings = {renamed.get(name, name): setting for name, setting in node.attrs.items()} | changes
-        return self.value(node.op, *operands, *node.inputs[len(operands) :], **settings)
+        return self.node(node.op, *operands, *node.inputs[len(operands) :], outputs=len(node.outputs), **settings)
 
     def raw_node(
-        self, op: str, opset: int, inputs: Sequence[Value | None], attrs: dict[str, Any], outputs: int
+        self,
+        op: str,
+        opset: int,
+        inputs: Sequence[Value | None],
+        attrs: dict[str, Any],
+        outputs: int,
+        graph: Graph | None = None,
     ) -> Node:
-        """A node just as given. It takes over any graph among its attributes."""
-        model, graph = self.model, self.root.graph
+        """A node just as given. It takes over any graph among its attributes, so the rule must not decline after."""
+        model, graph = self.model, graph or self.root.graph
         node = Node(op, opset, graph, attrs, model.next_serial())
         node.name = model.fresh_name(op.rpartition("::")[2])
         node.outputs = [Value(model.fresh_name("t"), node) for _ in range(outputs)]
@@ -104,8 +109,22 @@ class Builder:
             body.owner = node
         graph.nodes[node] = None
         self.made.append(node)
-        infer(node, model)
+        for value in infer(node, model):
+            for reader, _ in value.uses:  # those of a body's inputs
+                reader.is_stale = True
         return node
+
+    def adopt(self, body: Graph) -> list[Value]:
+        """Move a body's nodes out into the graph being rewritten, and return its results. This cannot be undone."""
+        if body.shell.sparse_initializer:
+            raise NotKnown
+        graph = self.root.graph
+        for node in body.nodes:
+            node.graph = graph
+        graph.nodes |= body.nodes
+        graph.initializers |= body.initializers
+        body.nodes = {}
+        return body.outputs
 
     def constant(self, data: Tensor | Array | Sequence[Any] | float, dtype: int | None = None) -> Value:
         if not isinstance(data, Tensor):
@@ -120,6 +139,12 @@ class Builder:
         tensor = derive(first.dtype, tuple(shape), compute, [source.data for source in sources])
         return self.model.constant(tensor)
 
+    def _folded(self, node: Node) -> Value:
+        if node.op in _FOLDED_AT_ONCE and all(value.tensor is not None for value in node):
+            with suppress(NotKnown):
+                return self.constant(evaluate(node)[0])
+        return node.output
+
     def _as_value(self, operand: Any, index: int, operands: list[Any], known: Signature | None) -> Value | None:
         if operand is None or isinstance(operand, Value):
             return operand
@@ -131,10 +156,12 @@ class Builder:
                 if not other.dtype:
                     raise NotKnown
                 return self.constant(operand, other.dtype)
-        if isinstance(operand, np.ndarray):
-            return self.constant(operand)
-        preferred = (dtypes.INT64, dtypes.FLOAT, dtypes.BOOL)
-        return self.constant(operand, next(dtype for dtype in preferred if known.accepts(dtype, index)))
+        array = np.asarray(operand)
+        preferred = [dtypes.from_numpy(array.dtype), dtypes.INT64, dtypes.FLOAT]
+        if array.dtype == np.float64:  # Python's floats have no type of their own
+            first = operands[0].dtype if isinstance(operands[0], Value) else 0
+            preferred = [first if first in dtypes.FLOATS else dtypes.FLOAT, dtypes.FLOAT, dtypes.INT64]
+        return self.constant(array, next(dtype for dtype in preferred if known.accepts(dtype, index)))
 
 
 def _as_attribute(setting: Any) -> Any:

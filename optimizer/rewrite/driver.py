@@ -70,6 +70,12 @@ class Rewriter:
         """For sweeps: let values that exist stand in for others. With none given, remove the node if it is dead."""
         self.rewrite(node, lambda _: replacement or ())
 
+    def redirect(self, old: Value, new: Value) -> None:
+        """For sweeps: let one constant stand in for an equal one."""
+        for reader, index in list(old.uses):
+            reader.set_input(index, new)
+        self.record()
+
     def record(self, replaced: Sequence[Node] = ()) -> None:
         """For sweeps: count a change that was made by hand."""
         self.counts[self._step] += len(replaced) or 1

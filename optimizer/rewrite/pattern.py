@@ -47,6 +47,11 @@ class Pattern:
     def match(self, operand: Operand, bindings: Bindings) -> Matches:
         raise NotImplementedError
 
+    def find(self, value: Value) -> Bindings | None:
+        """The bindings of the first match, for a rule that looks beyond its own pattern."""
+        bindings: Bindings = {}
+        return next((dict(bindings) for _ in self.match(value, bindings) if numbers_keep_rank(bindings)), None)
+
     def named(self, name: str) -> "Pattern":
         """Hands the rule the node that makes this value."""
         return Wrapper(self, name, exclusive=False)

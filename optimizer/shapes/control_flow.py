@@ -12,8 +12,10 @@ Findings = Iterator[tuple[Value, Facts]]
 
 def infer_control_flow(node: Node) -> Findings:
     if node.op == "If":
-        branches = (body.outputs for body in node.bodies)
-        for output, a, b in zip(node.outputs, *branches):
+        taken, other = node.attrs["then_branch"].outputs, node.attrs["else_branch"].outputs
+        if node[0].content is not None and (verdict := node[0].content.item()) is not None:
+            taken = other = taken if verdict else other
+        for output, a, b in zip(node.outputs, taken, other):
             yield output, _either(a, b)
     elif node.op == "Loop":
         yield from _loop(node, node.bodies[0])

@@ -1,4 +1,4 @@
-"""Bring a model into the form that rules rely on."""
+"""Unique names, pooled constants and pinned inputs."""
 
 import re
 from collections import Counter
@@ -14,8 +14,6 @@ from optimizer.ir.provenance import Original
 from optimizer.ir.signature import signature
 from optimizer.rewrite import Rewriter, sweep
 from optimizer.shapes.facts import declared, learn
-
-READS = ("input_shapes",)
 
 _OUR_NAME = re.compile(rf"{NAME_MARK}(\d{{1,12}})$", re.MULTILINE)
 _PLACEHOLDERS = frozenset({"", "?", "*", "-1", "none", "null", "dyn", "dynamic", "unk", "unknown"})
@@ -59,7 +57,8 @@ def _make_names_unique(model: Model) -> None:
     graphs = list(model.graph.graphs())
     values = [value for graph in graphs for value in _defined_in(graph) if value.name]
     nodes = [node for graph in graphs for node in graph.nodes if node.name]
-    all_names = "\n".join([named.name for namespace in (values, nodes) for named in namespace])
+    local = [value for function in model.functions for graph in function.body.graphs() for value in _defined_in(graph)]
+    all_names = "\n".join([named.name for namespace in (values, nodes, local) for named in namespace])
     model.serial = max([model.serial, *map(int, _OUR_NAME.findall(all_names))])
     for namespace in (values, nodes):
         taken = set()

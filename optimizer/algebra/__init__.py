@@ -1,0 +1,1 @@
+"""The mathematics that several passes share."""

@@ -1,0 +1,84 @@
+"""What can be known of an attention mask."""
+
+import math
+
+import numpy as np
+
+from optimizer.algebra.broadcasting import is_uniformly, uniform_entry
+from optimizer.algebra.counting import counting_axis
+from optimizer.algebra.views import VIEWS
+from optimizer.errors import NotKnown
+from optimizer.ir import Array, Value
+
+_DEPTH = 8
+_SILENCING = -1e30  # beside this, no score counts; a mere -1e4 can be outweighed
+_CONSTANT_LIMIT_BYTES = 32 << 20
+
+
+def lowest_entry(mask: Value, depth: int = _DEPTH) -> float | None:
+    """A lower bound, if the mask is made of constants that are not NaN or +inf. None if it is not."""
+    if mask.tensor is not None:
+        array = _array(mask)
+        return float(array.min(initial=0)) if array.max(initial=0) < math.inf else None
+    node = mask.made_by("Add", "ConstantOfShape", "Expand", "Gather", "Slice", "Trilu", "Where", *VIEWS)
+    if node is None or not depth:
+        return None
+    if node.op == "ConstantOfShape":
+        return min(float(uniform_entry(mask)), 0)
+    sources = {"Add": node.inputs, "Where": node.inputs[1:]}.get(node.op, node.inputs[:1])
+    bounds = [lowest_entry(source, depth - 1) for source in sources if source]
+    known = [bound for bound in bounds if bound is not None]
+    if len(known) < len(bounds):
+        return -math.inf if -math.inf in known else None
+    lowest = sum(known) if node.op == "Add" else min(known)
+    return lowest if lowest >= np.finfo(np.float32).min else -math.inf
+
+
+def is_silencing(fill: Value) -> bool:
+    return bool(uniform_entry(fill) <= _SILENCING)
+
+
+def is_causal(mask: Value) -> bool:
+    """Whether an additive mask is 0 up to the diagonal of its last two axes, and silences all above it."""
+    try:
+        if mask.rank < 2 or mask.shape[-1] != mask.shape[-2]:
+            return False
+        if mask.tensor is not None:
+            seen = np.tri(mask.size(-1), dtype=bool)
+            return bool(np.where(seen, _array(mask) == 0, _array(mask) <= _SILENCING).all())
+        if (node := mask.made_by("Expand", "Reshape", "Unsqueeze")) and node[0].shape[-2:] == mask.shape[-2:]:
+            return is_causal(node[0])
+        if node := mask.made_by("Trilu"):
+            return bool(node.get("upper") and node.get("k", 0) == 1 and is_silencing(node[0]))
+        if (node := mask.made_by("Where")) and node[0].shape[-2:] == mask.shape[-2:]:
+            seen, hidden = (node[1], node[2]) if _is_true_up_to_diagonal(node[0]) else (node[2], node[1])
+            return is_uniformly(seen, 0) and is_silencing(hidden)
+    except NotKnown:
+        pass
+    return False
+
+
+def _is_true_up_to_diagonal(test: Value) -> bool:
+    """False if it is true just above the diagonal instead. Raises NotKnown if it is neither."""
+    if test.tensor is not None:
+        below = np.tri(test.size(-1), dtype=bool)
+        if (_array(test) == below).all() or (_array(test) != below).all():
+            return bool(_array(test).flat[0])
+    elif (node := test.made_by("Cast", "Expand", "Reshape", "Unsqueeze")) and node[0].shape[-2:] == test.shape[-2:]:
+        return _is_true_up_to_diagonal(node[0])
+    elif node := test.made_by("Trilu"):
+        if (node.get("upper"), node.get("k", 0)) in ((0, 0), (1, 1)) and is_uniformly(node[0], 1):
+            return not node.get("upper")
+    elif node := test.made_by("Greater", "GreaterOrEqual", "Less", "LessOrEqual"):
+        axes = [counting_axis(value) - value.rank for value in node]
+        if all(value.shape[axis] == test.shape[axis] for value, axis in zip(node, axes)):
+            smaller, larger = axes if node.op.startswith("Less") else axes[::-1]
+            if (smaller, larger) == ((-1, -2) if node.op.endswith("Equal") else (-2, -1)):
+                return node.op.endswith("Equal")
+    raise NotKnown
+
+
+def _array(constant: Value) -> Array:
+    if constant.data.nbytes > _CONSTANT_LIMIT_BYTES:
+        raise NotKnown
+    return constant.array

@@ -1,0 +1,91 @@
+"""Rotary position embeddings."""
+
+import numpy as np
+
+from optimizer.algebra.broadcasting import shape_fits
+from optimizer.algebra.reshaping import reshape
+from optimizer.algebra.slicing import build_slice, piece_of
+from optimizer.errors import NotKnown
+from optimizer.ir import Node, Value
+from optimizer.ir.dtypes import FLOAT
+from optimizer.ir.operators import RESHAPING, UNARY
+from optimizer.ir.settings import Cut
+from optimizer.rewrite import Builder, op, rule, variables
+
+x, first, second, cos, sin = variables("x first second cos sin")
+_DEPTH = 8
+
+
+@rule(x * cos + op.Concat(-second, first).named("concat") * sin, since_opset=23, dtypes={FLOAT})
+def fuse_rotary_embedding(
+    build: Builder, x: Value, first: Value, second: Value, concat: Node, cos: Value, sin: Value
+) -> Value | None:
+    """x * cos + [-x₂, x₁] * sin, with the same angles for both halves of each head, is RotaryEmbedding."""
+    if not _are_halves(x, first, second, concat) or not (_repeats_halves(cos) and _repeats_halves(sin)):
+        return None
+    if cos.shape[-1] != x.shape[-1] or sin.shape[-1] != x.shape[-1]:
+        return None
+    halves = (build_slice(build, table, {table.rank - 1: Cut(0, first.size(-1), 1)}) for table in (cos, sin))
+    return _rotate(build, x, *halves)
+
+
+@rule(op.Concat(first * cos - second * sin, first * sin + second * cos).named("concat"), since_opset=23, dtypes={FLOAT})
+def fuse_rotation_of_halves(
+    build: Builder, first: Value, second: Value, concat: Node, cos: Value, sin: Value
+) -> Value | None:
+    """[x₁ cos - x₂ sin, x₁ sin + x₂ cos] is RotaryEmbedding."""
+    cut = first.made_by("Slice", "Split")
+    return _rotate(build, cut[0], cos, sin) if cut and _are_halves(cut[0], first, second, concat) else None
+
+
+def _are_halves(x: Value, first: Value, second: Value, concat: Node) -> bool:
+    if x.rank != 4 or len(concat.inputs) != 2 or x.axis(concat.get("axis")) != 3:
+        return False
+    size = x.size(3)
+    return size % 2 == 0 and (piece_of(first, x, 3), piece_of(second, x, 3)) == (
+        range(size // 2),
+        range(size // 2, size),
+    )
+
+
+def _repeats_halves(table: Value, depth: int = _DEPTH) -> bool:
+    """Whether the second half of the last axis is a copy of the first."""
+    if table.tensor is not None:
+        return table.rank > 0 and table.size(-1) % 2 == 0 and np.array_equal(*np.split(table.array, 2, axis=-1))
+    node = table.producer
+    if node is None or not depth:
+        return False
+    if node.op == "Concat":
+        return node.inputs == [node[0], node[0]] and table.axis(node.get("axis")) == table.rank - 1
+    if node.op == "Mul":
+        return all(operand.shape[-1:] in ((), (1,)) or _repeats_halves(operand, depth - 1) for operand in node)
+    if node.op == "Gather":
+        return node[0].axis(node.get("axis")) < node[0].rank - 1 and _repeats_halves(node[0], depth - 1)
+    if node.op == "Slice" and min(node.get("steps") or [1]) < 0:
+        return False
+    keeps_last_axis = node.op in {*UNARY, *RESHAPING, "Expand", "Slice"} and node[0].shape[-1:] == table.shape[-1:]
+    return keeps_last_axis and _repeats_halves(node[0], depth - 1)
+
+
+def _rotate(build: Builder, x: Value, cos: Value, sin: Value) -> Value:
+    """Heads may come before positions or after. The operator wants one row of angles for each batch and position."""
+    shape = (1,) * (4 - cos.rank) + cos.shape
+    if (
+        cos.shape != sin.shape
+        or not shape_fits(shape[:3], x.shape[:3])
+        or len(shape) != 4
+        or shape[3] * 2 != x.shape[3]
+    ):
+        raise NotKnown
+    position_axis = 2 if shape[1] == 1 else 1
+    if shape[3 - position_axis] != 1:
+        raise NotKnown
+    rows = (x.shape[0], x.shape[position_axis])
+    tables = [reshape(build, table, (shape[0], shape[position_axis], shape[3])) for table in (cos, sin)]
+    if tables[0].shape[:2] != rows:
+        sizes = build.Shape(x, end=1), build.Shape(x, start=position_axis, end=position_axis + 1)
+        tables = [build.Expand(table, build.Concat(*sizes, [1], axis=0)) for table in tables]
+    if position_axis == 2:
+        return build.RotaryEmbedding(x, *tables)
+    flat = reshape(build, x, (*rows, x.size(2) * x.size(3)))
+    return reshape(build, build.RotaryEmbedding(flat, *tables, num_heads=x.size(2)), x.shape)

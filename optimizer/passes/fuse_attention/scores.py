@@ -1,0 +1,160 @@
+"""softmax(q kᵀ * scale + mask) v, whatever the order of its steps."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from optimizer.algebra.affine import as_affine
+from optimizer.algebra.broadcasting import fits_into, uniform_entry
+from optimizer.errors import NotKnown
+from optimizer.ir import Node, Value
+from optimizer.ir.dtypes import FLOAT
+from optimizer.passes.fuse_attention.masks import is_causal, is_silencing, lowest_entry
+from optimizer.rewrite import Builder, op, rule, variables
+
+logits, value = variables("logits value")
+
+_LOWEST = float(np.finfo(np.float32).min)
+_JUST_BELOW_ONE = float(np.nextafter(np.float32(1), np.float32(0)))
+_MAX_STEPS = 6
+
+_WEIGHTS = op.Softmax(logits).named("softmax")
+_GUARDED = op.Where(op.IsNaN(_WEIGHTS), 0, _WEIGHTS)  # how PyTorch zeroes the rows that a mask silences wholly
+
+
+class Fill(NamedTuple):
+    """Scores are replaced by a silencing constant where a condition is, or is not, true."""
+
+    where: Node
+    kept_side: int
+
+
+class Scores(NamedTuple):
+    product: Node
+    scale: float
+    biases: list[Value]
+    fills: list[Fill]
+
+
+def _scores(logits: Value) -> Scores:
+    """Walk up from the input of a Softmax to the product of queries and keys."""
+    scale, biases, fills = 1.0, list[Value](), list[Fill]()
+    for _ in range(_MAX_STEPS):
+        node = logits.made_by("Add", "Div", "MatMul", "Mul", "Where")
+        if node is None or logits.sole_reader is None:
+            break
+        if node.op == "MatMul":
+            return Scores(node, scale, biases, fills)
+        if node.op in ("Div", "Mul"):
+            logits, factor = _unscaled_once(node)
+            scale *= factor
+        elif scale != 1:
+            break  # the mask would have to be scaled too
+        elif node.op == "Add":
+            logits, bias = sorted(node, key=_is_product, reverse=True)
+            biases.append(bias)
+        else:
+            fills.append(fill := Fill(node, 1 if _is_product(node[1]) else 2))
+            logits = node[fill.kept_side]
+            if not is_silencing(node[3 - fill.kept_side]):
+                break
+        if logits.dims != node.output.dims:
+            break
+    raise NotKnown
+
+
+def _is_product(value: Value, steps: int = _MAX_STEPS) -> bool:
+    node = value.made_by("Add", "Div", "MatMul", "Mul", "Where")
+    return bool(node and steps and (node.op == "MatMul" or any(_is_product(inner, steps - 1) for inner in node)))
+
+
+def _unscaled_once(node: Node) -> tuple[Value, float]:
+    x, affine = as_affine(node)
+    if affine.scale.size > 1 or affine.scale.item() <= 0:
+        raise NotKnown
+    return x, affine.scale.item()
+
+
+def _unscaled(value: Value) -> tuple[Value, float]:
+    node = value.made_by("Div", "Mul")
+    try:
+        return _unscaled_once(node) if node else (value, 1.0)
+    except NotKnown:
+        return value, 1.0
+
+
+@rule(_GUARDED, dtypes={FLOAT})
+def remove_nan_guard(softmax: Node, logits: Value) -> Value | None:
+    """Softmax only makes NaN of a row that is -inf throughout, which products under a finite mask never are."""
+    _, _, biases, fills = _scores(logits)
+    bounds = [*map(lowest_entry, biases), *(uniform_entry(where[3 - side]) for where, side in fills)]
+    is_finite = None not in bounds and sum(bounds) >= _LOWEST
+    return softmax.output if is_finite or (len(biases) == 1 and not fills and is_causal(biases[0])) else None
+
+
+@rule(op.MatMul((_WEIGHTS | _GUARDED).exclusive("weights"), value), since_opset=23, dtypes={FLOAT})
+def fuse_attention_scores(build: Builder, weights: Node, softmax: Node, logits: Value, value: Value) -> Value | None:
+    """softmax(q kᵀ * scale + mask) v is Attention."""
+    is_guarded, rank = weights is not softmax, logits.rank
+    if rank not in (3, 4) or logits.axis(softmax.get("axis")) != rank - 1 or len(softmax.output.uses) > 1 + is_guarded:
+        return None
+    product, scale, biases, fills = _scores(logits)
+    (query, query_scale), (keys, key_scale) = map(_unscaled, product)
+    if not query.rank == keys.rank == value.rank == rank or not _has_same_heads(query, keys, value):
+        return None
+
+    masks = biases + [_additive(build, fill) for fill in fills]
+    causal = next((mask for mask in masks if is_causal(mask) and mask.shape[-2:] == logits.shape[-2:]), None)
+    if causal is not None and len(masks) == 1:
+        mask = None
+    else:
+        causal, mask = None, _combined(build, masks, logits, query, keys, is_guarded)
+    heads = 1 if rank == 3 else None
+    return build.Attention(
+        query,
+        build.Transpose(keys, perm=[*range(rank - 2), rank - 1, rank - 2]),
+        value,
+        mask,
+        scale=scale * query_scale * key_scale,
+        is_causal=causal and 1,
+        q_num_heads=heads,
+        kv_num_heads=heads,
+    )
+
+
+def _has_same_heads(query: Value, keys: Value, value: Value) -> bool:
+    """One batch for all. Keys and values have the queries' heads, or a single one."""
+    leading = keys.shape[:-2]
+    return leading == value.shape[:-2] and leading in (query.shape[:-2], (query.shape[0], 1))
+
+
+def _additive(build: Builder, fill: Fill) -> Value:
+    where, side = fill
+    sides = [where[3 - side], build.constant(0.0, FLOAT)]
+    return build.Where(where[0], *(sides[::-1] if side == 1 else sides))
+
+
+def _combined(
+    build: Builder, masks: list[Value], logits: Value, query: Value, keys: Value, is_guarded: bool
+) -> Value | None:
+    """The masks as one that Attention treats just as the Softmax did."""
+    if not masks:
+        return None
+    mask, *others = masks
+    if others and not all(lowest_entry(m) is not None and abs(lowest_entry(m) or 0) < 1e30 for m in others):
+        raise NotKnown  # one silencing constant added to another would be -inf
+    for other in others:
+        mask = build.Add(mask, other)
+    if not fits_into(mask, logits):
+        raise NotKnown
+    lowest = lowest_entry(mask)
+    if lowest == -math.inf and not is_guarded:
+        raise NotKnown  # a wholly silenced row was NaN, and would be 0
+    if lowest is None or lowest <= _LOWEST:
+        # ONNX Runtime takes the lowest float for -inf and zeroes such a row, where Softmax weighs all keys alike.
+        mask = build.Mul(mask, _JUST_BELOW_ONE)
+    if mask.shape[-2:] != logits.shape[-2:]:  # nor does it broadcast a mask along these two axes
+        lengths = build.Shape(query, start=-2, end=-1), build.Shape(keys, start=-1)
+        mask = build.Expand(mask, build.Concat(*lengths, axis=0))
+    return build.Unsqueeze(mask, axes=[1]) if logits.rank == mask.rank == 3 else mask

@@ -1,0 +1,5 @@
+"""Fold scales, biases, BatchNormalization and padding into the linear operators beside them."""
+
+from optimizer.passes.fuse_linear import following, lookups, padding, preceding, products
+
+__all__ = ["following", "lookups", "padding", "preceding", "products"]

@@ -1,0 +1,73 @@
+"""A scale or a shift goes into the linear operator that reads it."""
+
+import numpy as np
+
+from optimizer.algebra.affine import AFFINE_OPS, Affine, as_affine
+from optimizer.algebra.idioms import is_fused_by_runtimes
+from optimizer.errors import NotKnown
+from optimizer.ir import Node, Value, dtypes
+from optimizer.ir.settings import Window
+from optimizer.passes.fuse_linear.weights import bias_of, own_weight, per_group, per_row, scaled, stored
+from optimizer.rewrite import Builder, rule
+
+# Folded in, a shift cancels after the sum and not before it, which costs as many digits as it is large.
+_LARGEST_SHIFT = {dtypes.FLOAT16: 2, dtypes.FLOAT: 16, dtypes.DOUBLE: 1024}
+
+
+def _affine_input(node: Node) -> tuple[Value, Affine]:
+    producer = node[0].made_by(*AFFINE_OPS)
+    if producer is None or len(node[0].uses) > 1 or not node[0].sole_reader:
+        raise NotKnown
+    x, affine = as_affine(producer)
+    if np.abs(affine.shift).max() > _LARGEST_SHIFT[node[0].dtype] or is_fused_by_runtimes(node[0]):
+        raise NotKnown
+    return x, affine
+
+
+@rule("Conv", "ConvTranspose", dtypes=dtypes.FLOATS)
+def fold_into_convolution(build: Builder, node: Node) -> Value | None:
+    """A scale before a convolution joins its weights, and a shift its bias if no padding would miss it."""
+    x, affine = _affine_input(node)
+    weight, groups, is_transposed = node[1], node.get("group"), node.op == "ConvTranspose"
+    if affine.shifts and (is_transposed or Window.of(node).is_padded):
+        return None
+    scale, shift = affine.along(1, weight.rank, weight.size(0) if is_transposed else weight.size(1) * groups)
+    bias = node.input("B")
+    if affine.shifts:
+        taps = weight.array.sum(axis=tuple(range(2, weight.rank)), keepdims=True, dtype=np.float64)
+        bias = stored(
+            build, bias_of(node) + (taps * per_group(shift, weight, groups)).sum(axis=1).ravel(), weight.dtype
+        )
+    if affine.scales:
+        weight = scaled(
+            build, own_weight(node), per_row(scale, weight) if is_transposed else per_group(scale, weight, groups)
+        )
+    return build.like(node, x, weight, bias)
+
+
+@rule("Gemm", "MatMul", dtypes=dtypes.FLOATS)
+def fold_into_product(build: Builder, node: Node) -> Value | None:
+    """A scale before a matrix product joins its weights, and a shift the bias that it has or that follows it."""
+    x, affine = _affine_input(node)
+    weight, is_transposed = node[1], node.op == "Gemm" and node.get("transB")
+    if len(weight.data.shape) != 2 or node.attrs.get("transA"):
+        return None
+    scale, shift = affine.along(-1, x.rank, weight.size(1 if is_transposed else 0))
+    bias = None
+    if affine.shifts:
+        if node.op == "MatMul" and not _is_followed_by_bias(node):
+            return None
+        bias = np.einsum("i,oi->o" if is_transposed else "i,io->o", shift, weight.array)
+    if affine.scales:
+        weight = scaled(build, own_weight(node), scale if is_transposed else scale[:, None])
+    if bias is None:
+        return build.like(node, x, weight)
+    if node.op == "MatMul":
+        return build.Add(build.MatMul(x, weight), stored(build, bias, weight.dtype))
+    total = bias * node.get("alpha") + bias_of(node) * node.get("beta")
+    return build.like(node, x, weight, stored(build, total, weight.dtype), beta=None)
+
+
+def _is_followed_by_bias(node: Node) -> bool:
+    reader = node.output.sole_reader
+    return reader is not None and reader.op == "Add" and any(value.tensor is not None for value in reader)

@@ -1,0 +1,128 @@
+"""Put one operator in the place of a normalization that is spelled out.
+
+A scale and a shift that follow it are taken in later, by `fuse_linear`.
+"""
+
+import numpy as np
+
+from optimizer.algebra.broadcasting import fits_into, is_uniformly
+from optimizer.algebra.idioms import CENTRED, MEAN, MEAN_SQUARE, VARIANCE, inverse_root, over_root, square
+from optimizer.algebra.views import inverse
+from optimizer.errors import NotKnown
+from optimizer.ir import Node, Value, dims
+from optimizer.ir.dtypes import FLOAT, FLOATS, SINGLE_OR_HALF
+from optimizer.ir.settings import reduced_axes
+from optimizer.rewrite import Builder, constants, op, rule, variables
+
+(x,) = variables("x")
+scale, shift, floor = constants("scale shift floor")
+
+_NEGLIGIBLE_NORM = 1.001e-12  # PyTorch's default floor, as single precision has it
+_MAX_NORMALIZED_ENTRIES = 1 << 14  # each takes a stored weight of 1
+
+_FACTOR = (inverse_root(VARIANCE) * scale).named("factor") | inverse_root(VARIANCE).named("factor")
+_DISTRIBUTED = x * _FACTOR + (shift - MEAN * _FACTOR)  # as Keras writes it
+
+
+@rule(over_root(CENTRED, VARIANCE) | CENTRED * inverse_root(VARIANCE) * scale | _DISTRIBUTED, dtypes=SINGLE_OR_HALF)
+def fuse_layer_normalization(
+    build: Builder,
+    x: Value,
+    mean: Node,
+    spread: Node,
+    epsilon: Value,
+    scale: Value | None = None,
+    shift: Value | None = None,
+) -> Value | None:
+    """(x - mean) / sqrt(variance + epsilon) is LayerNormalization, or InstanceNormalization over an image's pixels."""
+    axes = reduced_axes(mean)
+    if axes != reduced_axes(spread):
+        return None
+    if x.rank > 3 and axes == list(range(2, x.rank)):
+        channels = x.size(1)
+        result = build.InstanceNormalization(x, np.ones(channels), np.zeros(channels), epsilon=_epsilon(epsilon, x))
+    else:
+        result = _normalize(build, "LayerNormalization", x, axes, epsilon)
+    result = build.Mul(result, scale) if scale else result
+    return build.Add(result, shift) if shift else result
+
+
+@rule(over_root(x, MEAN_SQUARE) | x * inverse_root(MEAN_SQUARE) * scale, since_opset=23, dtypes=SINGLE_OR_HALF)
+def fuse_rms_normalization(build: Builder, x: Value, spread: Node, epsilon: Value, scale: Value | None = None) -> Value:
+    """x / sqrt(mean(x²) + epsilon) is RMSNormalization."""
+    result = _normalize(build, "RMSNormalization", x, reduced_axes(spread), epsilon)
+    return build.Mul(result, scale) if scale else result
+
+
+def _normalize(build: Builder, operator: str, x: Value, axes: list[int], epsilon: Value) -> Value:
+    """These operators cover the last axes, so other axes are moved there and back."""
+    sizes = [x.size(axis) for axis in axes]
+    if not axes or not 0 < np.prod(sizes) <= _MAX_NORMALIZED_ENTRIES:
+        raise NotKnown
+    perm = [*(axis for axis in range(x.rank) if axis not in axes), *axes]
+    is_in_place = perm == sorted(perm)
+    moved = x if is_in_place else build.Transpose(x, perm=perm)
+    result = build.value(operator, moved, np.ones(sizes), axis=-len(axes), epsilon=_epsilon(epsilon, x))
+    return result if is_in_place else build.Transpose(result, perm=inverse(perm))
+
+
+def _epsilon(epsilon: Value, x: Value) -> float:
+    if not fits_into(epsilon, x) or not epsilon.scalar > 0:
+        raise NotKnown
+    return float(epsilon.scalar)
+
+
+@rule(
+    op.Reshape(op.InstanceNormalization(op.Reshape(x).named("grouping"), scale, shift).exclusive("norm")),
+    since_opset=21,
+    dtypes=SINGLE_OR_HALF,
+)
+def fuse_group_normalization(
+    build: Builder, node: Node, x: Value, grouping: Node, norm: Node, scale: Value, shift: Value
+) -> Value | None:
+    """InstanceNormalization of channels reshaped into groups is GroupNormalization."""
+    groups, channels = grouping.output.size(1), x.size(1)
+    if node.output.shape != x.shape or grouping.output.shape[0] != x.shape[0] or x.rank < 3 or channels % groups:
+        return None
+    per_channel = (np.repeat(vector.array, channels // groups) for vector in (scale, shift))
+    return build.GroupNormalization(x, *per_channel, num_groups=groups, epsilon=norm.get("epsilon"))
+
+
+_NORM = op.ReduceL2(x, keepdims=1).named("norm")
+
+
+@rule(x / (op.Max(_NORM, floor) | op.Clip(_NORM, max=None).named("clip")), dtypes={FLOAT})
+def fuse_l2_normalization(
+    build: Builder, x: Value, norm: Node, floor: Value | None = None, clip: Node | None = None
+) -> Value | None:
+    """x / max(|x|, 1e-12) is LpNormalization.
+
+    Both make 0 of a zero vector. The bare x / |x| makes NaN of it and a higher floor shortens real vectors, so
+    those stay.
+    """
+    least = np.asarray(clip.get("min", 0)).item() if clip else floor and _epsilon(floor, x)
+    axes = reduced_axes(norm)
+    return build.LpNormalization(x, axis=axes[0]) if len(axes) == 1 and 0 < least <= _NEGLIGIBLE_NORM else None
+
+
+@rule(op.Sqrt(op.ReduceSum(square(x)).exclusive("total") | op.ReduceSumSquare(x).exclusive("total")), dtypes=FLOATS)
+def fuse_l2_norm(build: Builder, x: Value, total: Node) -> Value | None:
+    """sqrt(sum(x²)) is ReduceL2(x)."""
+    axes = reduced_axes(total)
+    return build.ReduceL2(x, axes=axes, keepdims=total.get("keepdims")) if axes else None
+
+
+_SUM = op.ReduceSum(x).exclusive("total")
+
+
+@rule(_SUM * scale | _SUM / scale, dtypes=FLOATS)
+def fuse_mean(build: Builder, node: Node, x: Value, total: Node, scale: Value) -> Value | None:
+    """A sum over its own count is ReduceMean."""
+    axes = reduced_axes(total)
+    count = dims.product(x.size(axis) for axis in axes)
+    assert isinstance(count, int)
+    if not axes or not count or not fits_into(scale, total.output):
+        return None
+    if not is_uniformly(scale, count if node.op == "Div" else float(scale.array.dtype.type(1 / count))):
+        return None
+    return build.ReduceMean(x, axes=axes, keepdims=total.get("keepdims"))

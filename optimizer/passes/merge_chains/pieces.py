@@ -1,0 +1,124 @@
+"""Taking tensors apart and putting them together: Slice, Split, Concat, Gather and Pad."""
+
+from collections import defaultdict
+from contextlib import suppress
+from itertools import groupby, pairwise
+
+import numpy as np
+
+from optimizer.algebra.slicing import build_slice, cut_of, effective_cuts, piece_of, single_cut
+from optimizer.errors import NotKnown
+from optimizer.ir import Dim, Node, Value, dims
+from optimizer.ir.settings import pad_amounts
+from optimizer.rewrite import Builder, Rewriter, op, rule, sweep, variables
+
+(x,) = variables("x")
+_WIDEST_CONCAT = 256  # merging a long chain into one ever wider node would be quadratic
+_MAX_INDICES = 128
+_MIN_GATHERED_BLOCK = 16  # entries; the runtime copies one block for each index
+
+
+@rule(op.Slice(op.Slice(x).named("inner")))
+def merge_slices(build: Builder, node: Node, inner: Node, x: Value) -> Value:
+    """A Slice of a Slice is one, on different axes or on a static one."""
+    cuts = effective_cuts(inner)
+    for axis, cut in effective_cuts(node).items():
+        if axis in cuts:
+            first = cuts[axis].indices(x.size(axis))
+            second = cut.indices(len(first))
+            start, step = first.start + second.start * first.step, first.step * second.step
+            cut = cut_of(range(start, start + len(second) * step, step))
+        cuts[axis] = cut
+    return build_slice(build, x, cuts)
+
+
+@rule(op.Slice(op.Concat().named("concat")))
+def slice_one_part(build: Builder, node: Node, concat: Node) -> Value | None:
+    """A Slice that lies within one part of a Concat needs only that part."""
+    axis, kept = single_cut(node)
+    if axis != concat.output.axis(concat.get("axis")) or not kept or len(concat.inputs) > _WIDEST_CONCAT:
+        return None
+    offset = 0
+    for part in concat:
+        size = part.size(axis)
+        if all(offset <= index < offset + size for index in (kept[0], kept[-1])):
+            return build_slice(build, part, {axis: cut_of(range(kept.start - offset, kept.stop - offset, kept.step))})
+        offset += size
+    return None
+
+
+@rule("Concat")
+def merge_concats(build: Builder, node: Node) -> Value | None:
+    """A Concat takes in the parts of those it reads on the same axis, and joins neighbouring constants."""
+    if len(node.inputs) > _WIDEST_CONCAT:
+        return None
+    parts = []
+    for part in node:
+        inner = part.made_by("Concat")
+        is_nested = inner is not None and part.sole_reader is not None and _on_same_axis(inner, node)
+        parts += list(inner) if inner and is_nested and len(inner.inputs) < _WIDEST_CONCAT else [part]
+    runs = [(small, list(run)) for small, run in groupby(parts, lambda v: v.tensor is not None and not v.data.is_large)]
+    if (parts == node.inputs and not any(small and len(run) > 1 for small, run in runs)) or len(runs) == 1 == runs[0][
+        0
+    ]:
+        return None
+    axis = node.get("axis")
+    joined = [[build.Concat(*run, axis=axis)] if small and len(run) > 1 else run for small, run in runs]
+    return build.Concat(*(part for run in joined for part in run), axis=axis)
+
+
+def _on_same_axis(a: Node, b: Node) -> bool:
+    first, second, shape = a.get("axis"), b.get("axis"), b.output.dims
+    return bool(first == second or (shape and (first - second) % len(shape) == 0))
+
+
+@rule("Concat")
+def rejoin_pieces(build: Builder, node: Node) -> Value | None:
+    """Pieces of one tensor, put together along the axis that they were cut on, are that tensor, a Slice or a Gather."""
+    first = node[0].made_by("Slice", "Split")
+    if first is None:
+        return None
+    x, axis = first[0], node.output.axis(node.get("axis"))
+    if first.op == "Split" and first.outputs == node.inputs and _on_same_axis(first, node):
+        return x
+    pieces = [piece_of(part, x, axis) for part in node]
+    if all(a.step == b.step == 1 and a.stop == b.start for a, b in pairwise(pieces)) and all(pieces):
+        return build_slice(build, x, {axis: cut_of(range(pieces[0].start, pieces[-1].stop, pieces[0].step))})
+    is_quick = dims.at_most(_MIN_GATHERED_BLOCK, dims.product(x.shape[axis + 1 :]))
+    if not is_quick or sum(map(len, pieces)) > _MAX_INDICES or not all(part.sole_reader for part in node):
+        return None
+    return build.Gather(x, np.array([index for piece in pieces for index in piece], np.int32), axis=axis)
+
+
+@rule(op.Pad(op.Pad(x, mode="constant").exclusive("inner"), mode="constant"))
+def merge_pads(build: Builder, node: Node, inner: Node, x: Value) -> Value | None:
+    """Padding twice with one value is padding once."""
+    fill = node.get("constant_value", 0)
+    amounts = [[*before, *after] for before, after in (pad_amounts(inner), pad_amounts(node))]
+    if fill != inner.get("constant_value", 0) or not all(isinstance(n, int) and n >= 0 for a in amounts for n in a):
+        return None
+    return build.Pad(x, pads=np.sum(np.array(amounts), axis=0), constant_value=fill or None)
+
+
+@sweep
+def merge_slices_into_split(rewriter: Rewriter) -> None:
+    """Slices that between them take each entry of an axis once are one Split."""
+    groups: dict[tuple[object, ...], list[tuple[range, Node]]] = defaultdict(list)
+    for node in rewriter.model.order:
+        if node.op == "Slice" and len(node[0].uses) > 1 and not node.output.is_fixed and node[0].content is None:
+            with suppress(NotKnown):
+                axis, kept = single_cut(node)
+                if kept and kept.step == 1:
+                    groups[node[0], axis, node.graph].append((kept, node))
+    for (_, axis, _), slices in groups.items():
+        first = slices[0][1]
+        slices.sort(key=lambda piece: piece[0].start)
+        edges: list[Dim] = [0, *(edge for kept, _ in slices for edge in (kept.start, kept.stop)), first[0].shape[axis]]
+        if edges[0::2] == edges[1::2] and len(slices) > 1:
+            rewriter.rewrite(first, lambda build, axis=axis, slices=slices: _split(build, axis, slices))
+
+
+def _split(build: Builder, axis: int, slices: list[tuple[range, Node]]) -> dict[Value, Value]:
+    nodes = [node for _, node in slices]
+    split = build.node("Split", nodes[0][0], split=[len(kept) for kept, _ in slices], axis=axis, outputs=len(nodes))
+    return {node.output: part for node, part in zip(nodes, split.outputs)}

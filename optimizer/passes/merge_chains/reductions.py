@@ -1,0 +1,73 @@
+"""Reductions, with one another and with the reshapes after them."""
+
+from optimizer.errors import NotKnown
+from optimizer.ir import Node, Shape, Value, dtypes
+from optimizer.ir.operators import ELEMENTWISE, REDUCTIONS, RESHAPING
+from optimizer.ir.settings import reduced_axes
+from optimizer.rewrite import Builder, rule
+
+_DEEPEST_STATISTIC = 8
+
+
+@rule("ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum")
+def merge_reductions(build: Builder, node: Node) -> Value | None:
+    """The same reduction twice is one over the axes of both."""
+    inner = node[0].made_by(node.op)
+    if inner is None or not inner.output.sole_reader or inner.get("keepdims") != node.get("keepdims"):
+        return None
+    if node.op == "ReduceMean" and node.output.dtype not in dtypes.FLOATS:
+        return None  # each integer mean rounds
+    first = reduced_axes(inner)
+    left = [axis for axis in range(inner[0].rank) if node.get("keepdims") or axis not in first]
+    axes = sorted({*first, *(left[axis] for axis in reduced_axes(node))})
+    return build.value(node.op, inner[0], axes=axes, keepdims=node.get("keepdims")) if axes else None
+
+
+@rule(*RESHAPING)
+def merge_reshape_into_reduction(build: Builder, node: Node) -> Value | None:
+    """Putting a reduction's axes back, or dropping them, is what `keepdims` is for."""
+    reduction = node[0].made_by(*REDUCTIONS)
+    if reduction is None or not reduction.output.sole_reader:
+        return None
+    keep = not reduction.get("keepdims")
+    return build.like(reduction, keepdims=keep) if _shape_with(reduction, keep) == node.output.shape else None
+
+
+@rule(*RESHAPING)
+def restore_reduced_axes_early(build: Builder, node: Node) -> dict[Value, Value] | None:
+    """Statistics that are computed without the reduced axes, only to get them back, keep them from the start.
+
+    That is the form in which normalizations and Softmax are recognised.
+    """
+    copies: dict[Value, Value] = {}
+
+    def with_axes(value: Value, depth: int) -> Value:
+        producer = value.producer
+        if value.tensor is not None and value.rank == 0:
+            return value
+        if value not in copies:
+            if producer is None or not depth or value.dims != node[0].dims:
+                raise NotKnown
+            if producer.op in REDUCTIONS and _shape_with(producer, keepdims=True) == node.output.shape:
+                copies[value] = build.like(producer, keepdims=1)
+            elif producer.op in ELEMENTWISE:
+                copies[value] = build.like(producer, *(v and with_axes(v, depth - 1) for v in producer.inputs))
+            else:
+                raise NotKnown
+        return copies[value]
+
+    if node[0].rank >= node.output.rank or not node[0].made_by(*ELEMENTWISE, *REDUCTIONS):
+        return None
+    with_axes(node[0], _DEEPEST_STATISTIC)
+    originals = {value.producer for value in copies}
+    outside = [reader for value in copies for reader in value.readers() if reader not in originals]
+    if not all(reader.op in RESHAPING and reader.output.dims == node.output.dims for reader in outside):
+        return None
+    if any(made.graph is not node.graph for made in (*outside, *originals) if made):
+        return None
+    return {reader.output: copies[reader[0]] for reader in outside}
+
+
+def _shape_with(reduction: Node, keepdims: bool) -> Shape:
+    axes, shape = reduced_axes(reduction), reduction[0].shape
+    return tuple(1 if axis in axes else dim for axis, dim in enumerate(shape) if keepdims or axis not in axes)

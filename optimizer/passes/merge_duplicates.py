@@ -1,0 +1,53 @@
+"""Compute each thing once."""
+
+from collections.abc import Hashable
+from typing import Any
+
+from onnx import AttributeProto
+
+from optimizer.ir import Node, Tensor
+from optimizer.ir.operators import COMMUTATIVE, RANDOM
+from optimizer.ir.signature import signature
+from optimizer.rewrite import Rewriter, sweep
+
+# Runtimes find a quantized operator by the DequantizeLinear that feeds it alone.
+_NEVER_SHARED = RANDOM | {"DequantizeLinear"}
+
+
+@sweep
+def merge_common_subexpressions(rewriter: Rewriter) -> None:
+    """The same operator on the same inputs, with the same attributes, gives the same results."""
+    seen: dict[Hashable, Node] = {}
+    for graph in list(rewriter.model.graph.graphs()):  # outer graphs first: a body may use what they compute
+        scopes = list(graph.scopes())
+        for node in list(graph.nodes):
+            if not node.is_live or not _is_pure(node):
+                continue
+            key = _key(node)
+            for scope in scopes:
+                twin = seen.get((scope, key))
+                if twin is not None and twin.is_live and twin.position < node.position:
+                    rewriter.replace(node, twin.outputs)
+                    break
+            else:
+                seen[graph, key] = node
+
+
+def _is_pure(node: Node) -> bool:
+    if node.op in _NEVER_SHARED or node.bodies or signature(node.op, node.opset) is None:
+        return False
+    return node.output.container is None  # older opsets could not copy a sequence into a body's output
+
+
+def _key(node: Node) -> Hashable:
+    key = node.op, *(sorted(node.inputs, key=id) if node.op in COMMUTATIVE else node.inputs)
+    if node.attrs:
+        defaults = node.signature.defaults
+        key += tuple(sorted((name, _hashable(a)) for name, a in node.attrs.items() if a != defaults.get(name)))
+    return key if len(node.outputs) == 1 else (key, *(bool(value.name) for value in node.outputs))
+
+
+def _hashable(setting: Any) -> Hashable:
+    if isinstance(setting, Tensor):
+        return setting.identity()
+    return setting.SerializeToString() if isinstance(setting, AttributeProto) else repr(setting)

@@ -1,0 +1,7 @@
+"""Bring a model into the form that rules rely on."""
+
+from optimizer.passes.prepare import normal_form, weights
+
+__all__ = ["normal_form", "weights"]
+
+READS = ("input_shapes",)

@@ -1,0 +1,51 @@
+"""Last savings, which would hide other rules' patterns if they came sooner."""
+
+from contextlib import suppress
+
+import numpy as np
+
+from optimizer.algebra.affine import as_affine
+from optimizer.errors import NotKnown
+from optimizer.evaluate.cones import cone_of, evaluate_cone, freed_bytes, output_bytes
+from optimizer.ir import Node, Value
+from optimizer.ir.dtypes import FLOAT
+from optimizer.rewrite import Builder, Rewriter, constant, op, rule, sweep, variables
+
+(x,) = variables("x")
+_GROWTH_ALLOWED = 0.005  # of the weights' size
+
+
+@rule(op.Mul(x, constant()).exclusive("product") + constant(), dtypes={FLOAT})
+def fuse_batch_normalization(build: Builder, node: Node, x: Value, product: Node) -> Value | None:
+    """A scale and a shift for each channel of an image are one BatchNormalization.
+
+    ONNX Runtime can do that in the blocked layout of its convolutions, which a Mul or an Add makes it leave.
+    """
+    affine = as_affine(node)[1].after(as_affine(product)[1])
+    if x.rank < (4 if affine.scale.size == affine.shift.size == 1 else 3):
+        return None
+    channels = x.size(1)
+    scale, shift = affine.along(1, x.rank, channels)
+    return build.BatchNormalization(x, scale, shift, np.zeros(channels), np.ones(channels), epsilon=0.0)
+
+
+@sweep
+def fold_affordable_constants(rewriter: Rewriter) -> None:
+    """Constants that are larger than their recipes are stored after all, if together they add under 0.5%."""
+    model = rewriter.model
+    costs: dict[Node, int] = {}
+    for node in model.order:
+        if node.outputs and node.output.is_fixed and any(_needs_inputs(reader) for reader, _ in node.output.uses):
+            with suppress(NotKnown):
+                costs[node] = output_bytes(node) - freed_bytes(cone_of(node))
+    # All or none of those that could fit, so that optimizing the result again finds no fresh allowance to spend.
+    allowance = model.weight_bytes * _GROWTH_ALLOWED
+    affordable = [node for node, growth in costs.items() if growth <= allowance]
+    if sum(costs[node] for node in affordable) <= allowance:
+        for node in reversed(affordable):
+            if node.is_live:
+                rewriter.rewrite(node, lambda build: list(map(build.constant, evaluate_cone(cone_of(build.root)))))
+
+
+def _needs_inputs(node: Node) -> bool:
+    return not node.outputs or not node.output.is_fixed

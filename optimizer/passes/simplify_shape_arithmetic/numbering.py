@@ -1,0 +1,128 @@
+"""Value numbering by symbolic content: a vector of dimensions is what it holds, however it was computed."""
+
+from collections.abc import Hashable
+from itertools import groupby
+
+import numpy as np
+
+from optimizer.evaluate.kernels import MOVING
+from optimizer.ir import Dim, Graph, Node, Value, dtypes
+from optimizer.rewrite import Builder, Rewriter, sweep
+
+_PLUMBING = {*MOVING, "Cast", "Shape", "Where"}
+_ENOUGH_FREED = 16
+
+
+@sweep
+def read_dimensions_at_their_source(rewriter: Rewriter) -> None:
+    """Each dimension is read once, from the first value that has it.
+
+    That is mostly a model input, so the tensors in between lose their Shape readers and are free to be fused.
+    """
+    if "Shape" in rewriter.model.operators or "Size" in rewriter.model.operators:
+        _Numbering(rewriter).visit(rewriter.model.graph)
+
+
+class _Numbering:
+    def __init__(self, rewriter: Rewriter) -> None:
+        self.rewriter = rewriter
+        self.sources: dict[Dim, Value] = {}
+        self.computed: dict[Hashable, Value] = {}
+
+    def visit(self, graph: Graph) -> None:
+        known = len(self.sources), len(self.computed)
+        for value in graph.inputs:
+            self._note_dimensions(value)
+        for node in list(graph.nodes):
+            for body in node.bodies if node.is_live else ():
+                self.visit(body)
+            for value in node.outputs if node.is_live else ():
+                if value.content is None:
+                    self._note_dimensions(value)
+                elif value.uses and None not in value.partial_entries:
+                    self._simplify(node, value)
+        for table, size in zip((self.sources, self.computed), known):  # nothing outside can read what is in here
+            while len(table) > size:
+                table.popitem()
+
+    def _note_dimensions(self, value: Value) -> None:
+        for dim in value.dims or ():
+            if not isinstance(dim, int):
+                self.sources.setdefault(dim, value)
+
+    def _simplify(self, node: Node, value: Value) -> None:
+        key = _key(value.dtype, value.static_shape, value.entries)
+        if (earlier := self._recall(key)) is not None:
+            self.rewriter.replace(node, earlier)
+            return
+        known = len(self.computed)
+        can_rebuild = value.dtype == dtypes.INT64 and value.rank <= 1 and any(map(self._source, value.entries))
+        if not can_rebuild or not self.rewriter.rewrite(node, lambda build: self._rebuild(build, node)):
+            while len(self.computed) > known:
+                self.computed.popitem()
+            self.computed[key] = value
+
+    def _recall(self, key: Hashable) -> Value | None:
+        value = self.computed.get(key)
+        return value if value is not None and _is_live(value) else None
+
+    def _source(self, dim: Dim) -> Value | None:
+        value = self.sources.get(dim)
+        return value if value is not None and _is_live(value) else None
+
+    def _rebuild(self, build: Builder, node: Node) -> Value | None:
+        """The same entries from their sources, if that takes fewer nodes, or as many and is more direct."""
+        entries, shape = node.output.entries, node.output.static_shape
+        if not all(isinstance(entry, int) or self._source(entry) for entry in entries):
+            return None
+        source = next(filter(None, map(self._source, entries)))
+        if all(entry in source.shape for entry in entries):
+            result, is_direct = self._read(build, source, entries, shape), _reads(node, source)
+        else:
+            runs = [(source, list(run)) for source, run in groupby(entries, self._source)]
+            parts = (self._read(build, source, run, (len(run),)) if source else run for source, run in runs)
+            result, is_direct = build.Concat(*parts, axis=0), node.op == "Concat"
+            self.computed[_key(dtypes.INT64, shape, entries)] = result
+        # The whole shape of a model input is about to serve many others, so it is not held against this one.
+        serves_all = [made for made in build.made if made.op == "Shape" and not made.attrs and not made[0].producer]
+        cost, freed = len(build.made) - len(serves_all[: node.op != "Shape"]), _freed(node)
+        is_better = len(build.made) < freed or (cost <= freed and not is_direct and node.op in _PLUMBING)
+        return result if is_better else None
+
+    def _read(self, build: Builder, source: Value, entries: list[Dim], shape: tuple[int, ...]) -> Value:
+        key = _key(dtypes.INT64, shape, entries)
+        if (result := self._recall(key)) is not None:
+            return result
+        whole, count = list(source.shape), len(entries)
+        start = next((start for start in range(len(whole)) if whole[start : start + count] == entries), None)
+        if shape and start is not None and (build.opset >= 15 or count == len(whole)):
+            result = build.Shape(source, start=start or None, end=start + count if start + count < len(whole) else None)
+        else:
+            indices = np.reshape([whole.index(entry) for entry in entries], shape).astype(np.int64)
+            result = build.Gather(self._read(build, source, whole, (len(whole),)), indices)
+        self.computed[key] = result
+        return result
+
+
+def _key(dtype: int, shape: tuple[int, ...], entries: list[Dim]) -> Hashable:
+    return dtype, shape, *entries
+
+
+def _is_live(value: Value) -> bool:
+    return value.producer is None or value.producer.is_live
+
+
+def _reads(node: Node, source: Value) -> bool:
+    reader = node[0].producer if node.op in ("Gather", "Slice") else node
+    return reader is not None and reader.op == "Shape" and reader[0] is source
+
+
+def _freed(root: Node) -> int:
+    """How many nodes of shape arithmetic go with this one."""
+    going = [root]
+    for node in going:
+        inputs = (value for value in dict.fromkeys(node) if value.content is not None and value.sole_reader)
+        going += [value.producer for value in inputs if value.producer]
+        if len(going) > _ENOUGH_FREED:
+            break
+    return len(going)
