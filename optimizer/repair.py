@@ -76,12 +76,10 @@ class _Attempt:
         suspects = [index for index, stats in enumerate(self.history[:-1]) if stats.rule_counts or not index]
         index = suspects[_first(suspects, self._breaks)]
         pass_, fired = self.passes[index], self.history[index].rule_counts
-        if not _can_skip(pass_.name, self.options):
-            return None
         # Rules are let in one after another, so one is found even where two are wrong.
-        rules = [step.name for step in pass_.steps if step.name in fired]
-        position = _first(range(len(rules)), lambda last: self._breaks(index, without=rules[last + 1 :]))
-        return self.repair(index, rules[position] if rules else pass_.name, reason)
+        rules = [step.name for step in pass_.steps if step.name in fired] or [pass_.name]
+        rule = rules[_first(range(len(rules)), lambda last: self._breaks(index, without=rules[last + 1 :]))]
+        return self.repair(index, rule, reason) if _can_skip(rule, self.options) else None
 
     def repair(self, index: int, rule: str, reason: str) -> Repair:
         self._replay(index)
@@ -91,8 +89,9 @@ class _Attempt:
     def _breaks(self, index: int, without: Sequence[str] = ()) -> bool:
         """Whether the model is wrong if the pipeline is cut short after this pass."""
         self._replay(index)
+        left_out = [rule for rule in without if _can_skip(rule, self.options)]
         try:
-            self.bench.run(self.passes[index], replace(self.options, skip=self.options.skip.union(without)))
+            self.bench.run(self.passes[index], replace(self.options, skip=self.options.skip.union(left_out)))
             self.bench.run(self.passes[-1], self.options)  # only a finished model can be written
         except RuleError:
             return True

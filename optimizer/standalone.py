@@ -101,14 +101,14 @@ class _LiveBench:
 @contextmanager
 def _drafts_beside(out: Path) -> Iterator[Path]:
     """A folder in which the files have their final names, and from which a rename publishes them."""
-    if out.exists() and not out.is_file():
+    if os.path.exists(out) and not out.is_file():
         raise ModelError(f"cannot write {out}: it is a folder or a device, and not a file")
     folder = out.with_name(f".{os.urandom(8).hex()}.draft")
     try:
         folder.mkdir()
         yield folder
     except OSError as error:
-        if not out.parent.is_dir():
+        if not os.path.isdir(out.parent):
             raise ModelError(f"cannot write {out}: there is no folder {out.parent}") from error
         raise ModelError(f"cannot write {out}: {error.strerror}") from error
     finally:

@@ -1,31 +1,53 @@
 """Which If branches ran, as the runtime's profiler tells."""
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-from onnx import helper, numpy_helper
+from onnx import NodeProto, helper, numpy_helper
 
 from optimizer.runtime import Session
-from optimizer.verify.probe import PREFIX, Probe, is_standard
+from optimizer.verify.probe import PREFIX, Probe, bodies, is_standard
 
 _MARK = f"{PREFIX}branch_"
 
 
-def mark_branches(probe: Probe) -> list[str]:
-    """Put a node into each branch that the profile will name. Returns how to name each branch to a user."""
-    labels: list[str] = []
-    for node in probe.nodes:
-        for branch in node.attribute if node.op_type == "If" and is_standard(node) else ():
-            mark = f"{_MARK}{len(labels)}_"
-            zero = numpy_helper.from_array(np.zeros((), np.float32))
-            branch.g.node.append(helper.make_node("Constant", [], [f"{mark}zero"], value=zero))
-            branch.g.node.append(helper.make_node("Identity", [f"{mark}zero"], [mark], name=mark))
-            labels.append(f"the {branch.name} of If {node.name or next(iter(node.output), '')!r}")
-    return labels
+class Branch(NamedTuple):
+    label: str
+    within: int | None
+    """The number of the branch around it."""
 
 
-def unreached(session: Session, labels: list[str]) -> list[str]:
+def mark_branches(probe: Probe) -> list[Branch]:
+    """Put a node into each branch, which the profile will name if it ran."""
+    branches: list[Branch] = []
+
+    def visit(nodes: Iterable[NodeProto], within: int | None) -> None:
+        for node in nodes:
+            if node.op_type != "If" or not is_standard(node):
+                visit((inner for body in bodies(node) for inner in body.node), within)
+                continue
+            for branch in node.attribute:
+                number = len(branches)
+                branches.append(Branch(f"the {branch.name} of If {node.name or ', '.join(node.output)!r}", within))
+                visit(branch.g.node, number)
+                branch.g.node.extend(_marker(f"{_MARK}{number}_"))
+
+    if any(node.op_type == "If" for node in probe.nodes):
+        visit(probe.proto.graph.node, None)
+        visit((node for function in probe.proto.functions for node in function.node), None)
+    return branches
+
+
+def unreached(session: Session, branches: list[Branch]) -> list[str]:
+    """The outermost ones only."""
     with Path(session.end_profiling()).open(errors="replace") as events:
-        reached = {int(number) for event in events for number in re.findall(rf"{_MARK}(\d+)_", event)}
-    return [label for number, label in enumerate(labels) if number not in reached]
+        reached = {None, *(int(number) for event in events for number in re.findall(rf"{_MARK}(\d+)_", event))}
+    return [label for number, (label, within) in enumerate(branches) if number not in reached and within in reached]
+
+
+def _marker(name: str) -> list[NodeProto]:
+    zero = helper.make_node("Constant", [], [f"{name}zero"], value=numpy_helper.from_array(np.zeros((), np.float32)))
+    return [zero, helper.make_node("Identity", zero.output, [name], name=name)]

@@ -129,7 +129,7 @@ class Search:
         turns = max([4 if self._probe.file_bytes < _TINY_MODEL_BYTES else 2, *map(len, dimensions.wanted.values())])
         first: Sizes | None = None
         for turn in range(turns):
-            batches = ((2, 1), (1, 3), (3, 1), (2, 1))[turn % 4]
+            batches = ((2, 1), (1, 3), (5, 1), (8, 1))[turn % 4]
             lengths = sorted(dimensions.lengths, key=lambda length: length in used)
             guesses = (sizes for n in lengths for batch in batches for sizes in dimensions.guesses(batch, n, turn))
             if not self._accept_first(GENERATED, self._styled(chain(guesses, [first] if first else []), turn)):

@@ -49,8 +49,10 @@ def compare(expected: Array, actual: Array, tolerance: float | None, disturbed: 
     fault = (
         f"differs in {wrong.sum():,} of {wrong.size:,} entries ({actual.item(first)!r} for {expected.item(first)!r})"
     )
-    if not others or (wrong & np.all([other == expected.ravel() for other in others], axis=0)).any():
-        return Comparison(fault)
+    tipped = np.any([np.zeros_like(wrong), *(other != expected.ravel() for other in others)], axis=0)
+    if unexplained := (wrong & ~tipped).sum():
+        # Among very many ties, a few stay put by chance.
+        return Comparison(fault, is_in_doubt=not _are_few(tipped) and unexplained < tipped.sum() / 10)
     error = float(np.abs(expected.astype(float) - actual).max()) if expected.dtype.kind in "biu" else 1.0
     return Comparison("", error, 1.0, error) if _are_few(wrong) else Comparison(fault, is_in_doubt=True)
 

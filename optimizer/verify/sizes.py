@@ -22,11 +22,12 @@ class Dimensions:
         self.wanted: dict[str, tuple[int, ...]] = {}
         self.lengths: Sequence[int] = LENGTHS
         known = set()
+        only_vectors = all(len(each.dims or ()) < 2 for each in inputs)
         for each in inputs:
             dynamic = [(axis, dim) for axis, dim in enumerate(each.dims or ()) if isinstance(dim, str)]
             lengths = 0
             for axis, dim in dynamic:
-                is_last = axis > 0 and axis == len(each.dims or ()) - 1
+                is_last = (axis > 0 or only_vectors) and axis == len(each.dims or ()) - 1
                 may_be_batch = axis == dynamic[0][0] and axis < 2 and not is_last and not _LENGTH_NAME.search(dim)
                 is_batch = "batch" in dim.lower() or may_be_batch
                 lengths += not is_batch

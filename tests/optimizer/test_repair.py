@@ -41,8 +41,8 @@ def trip_over_tan(node):
 
 
 @rule("Tan")
-def use_missing_kernel(build, node):
-    return build.Cast(build.Tan(build.Cast(node[0], to=onnx.TensorProto.INT32)), to=onnx.TensorProto.FLOAT)
+def give_cos_two_inputs(build, node):
+    return build.raw_node("Cos", 17, [node[0], node[0]], {}, 1).output
 
 
 @pytest.fixture
@@ -84,8 +84,8 @@ def test_two_wrong_rules_around_a_sound_one(optimize_with):
 
 
 def test_a_result_that_does_not_load(optimize_with):
-    (repair,) = optimize_with(use_missing_kernel, spell_abs_as_max).repairs
-    assert repair.rule == "use_missing_kernel"
+    (repair,) = optimize_with(give_cos_two_inputs, spell_abs_as_max).repairs
+    assert repair.rule == "give_cos_two_inputs"
     assert repair.reason.startswith("the result does not run")
 
 

@@ -14,7 +14,8 @@ WEIGHTS = {"w": W / 8, "b": W[0] / 8}
 
 def test_a_model_is_itself_at_several_sizes(judge):
     verdict = judge(DENSE, weights=WEIGHTS)
-    assert (verdict.status, verdict.max_error, verdict.notes) == ("verified", 0, [])
+    assert (verdict.status, verdict.notes) == ("verified", [])
+    assert verdict.max_error < 1e-6
     assert {"generated: x [1, 32]", "generated: x [2, 32]"} <= set(verdict.inputs)
 
 
