@@ -56,11 +56,16 @@ def find_runs(connection: sa.Connection, only: Filter, limit: int | None = None)
 
 
 @reads
-def daily_totals(connection: sa.Connection, only: Filter) -> list[RunSummary]:
+def daily_totals(connection: sa.Connection) -> list[RunSummary]:
     """Each zoo's last finished run of each day, oldest first."""
-    last = sa.select(sa.func.max(runs.c.id)).where(runs.c.nodes_after.is_not(None), *only.of_time(runs.c.started_at))
-    query = _RUNS.where(runs.c.id.in_(last.group_by(runs.c.zoo_id, sa.func.date(runs.c.started_at))), *only.of_zoos())
+    last = sa.select(sa.func.max(runs.c.id)).where(runs.c.nodes_after.is_not(None))
+    query = _RUNS.where(runs.c.id.in_(last.group_by(runs.c.zoo_id, sa.func.date(runs.c.started_at))))
     return [RunSummary(*row) for row in connection.execute(query.order_by(runs.c.id))]
+
+
+@reads
+def zoo_names(connection: sa.Connection) -> list[str]:
+    return list(connection.scalars(sa.select(zoos.c.name).distinct().order_by(zoos.c.name)))
 
 
 @reads

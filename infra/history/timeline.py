@@ -48,6 +48,10 @@ class Entry:
     """In a history, those that this run opened. In a list of models, those that are live."""
 
     @property
+    def speedup(self) -> float | None:
+        return self.latency_before / self.latency_after if self.latency_before and self.latency_after else None
+
+    @property
     def remarks(self) -> list[str]:
         if self.one_off:
             return ["one-off"]

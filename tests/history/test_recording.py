@@ -53,7 +53,7 @@ def test_what_was_recorded_is_read_back(database):
 def test_totals_are_of_the_whole_zoo_whatever_the_run_took(database):
     night(database, optimized("a"), optimized("b"), optimized("c"))
     night(database, optimized("a", fold=40), failed("b"), optimized("c", fold=0, one_off=True), trigger="webhook")
-    assert (daily_totals(database, Filter())[-1].nodes_before, daily_totals(database, Filter())[-1].nodes_after) == (
+    assert (daily_totals(database)[-1].nodes_before, daily_totals(database)[-1].nodes_after) == (
         300,
         110,
     )

@@ -19,6 +19,8 @@ _COMMANDS = (
     "optimize",
     "verify",
     "run",
+    "regressions",
+    "history",
     "explain",
     "passes",
     "cache",

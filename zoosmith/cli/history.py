@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from zoosmith import units
-from zoosmith.cli.listing import listing_options, opened_history, print_listing, print_table
+from zoosmith.cli.listing import listing_options, opened_history, print_listing, print_rows
 
 if TYPE_CHECKING:
     from infra.history.timeline import Entry
@@ -65,7 +65,7 @@ def _print_entries(entries: Sequence["Entry"]) -> None:
         for entry in entries
     ]
     headers = ("run", "started (UTC)", "zoo", "model", "status", "nodes", "size", "latency", "passes", "notes")
-    print_table(headers, rows, numeric=("run", "nodes", "size", "latency", "passes"))
+    print_rows(headers, rows, numeric=("run", "nodes", "size", "latency", "passes"))
 
 
 def _change(before: float | None, after: float | None, unit: Callable[[float | None], str]) -> str:

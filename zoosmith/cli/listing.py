@@ -1,6 +1,5 @@
 """What the commands that query the history share: their filters, and their three ways of printing."""
 
-import json
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from infra.history.records import KINDS, STATES, HistoryError
+from zoosmith.cli.display import print_json, printable
 
 if TYPE_CHECKING:
     from infra.history.database import Database
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 F = TypeVar("F", bound=Callable[..., Any])
 
 _PATIENCE = 3.0  # someone is watching
+_COLOURS = {"open": "red", "failed": "red", "acknowledged": "yellow", "unverified": "yellow"}
 
 
 def listing_options(command: F) -> F:
@@ -48,14 +49,13 @@ def listing_options(command: F) -> F:
 
 @contextmanager
 def opened_history() -> Iterator["Database"]:
-    from infra.errors import UsageError
     from infra.history.database import connect
     from infra.settings import Settings
 
     try:
         yield connect(Settings.read().history_url, _PATIENCE)
-    except (HistoryError, UsageError) as error:
-        raise click.ClickException(str(error)) from None
+    except HistoryError as error:
+        raise click.ClickException(printable(str(error))) from None
 
 
 def print_listing(
@@ -72,7 +72,7 @@ def print_listing(
     if as_json and as_csv:
         raise click.UsageError("choose one of --json and --csv")
     if as_json:
-        click.echo(json.dumps([rows.as_json(found) for found in find(limit)], indent=2))
+        print_json([rows.as_json(found) for found in find(limit)])
     elif as_csv:
         _print_csv([field.name for field in fields(record)], (rows.as_json(found).values() for found in find(limit)))
     else:
@@ -83,7 +83,7 @@ def print_listing(
             click.echo(f"These are the newest {shown}; --limit shows more.")
 
 
-def print_table(headers: Sequence[str], rows: Sequence[Sequence[str]], numeric: Sequence[str] = ()) -> None:
+def print_rows(headers: Sequence[str], rows: Sequence[Sequence[str]], numeric: Sequence[str] = ()) -> None:
     """Columns with nothing in them are left out. Into a pipe, lines are not wrapped."""
     from rich.console import Console
     from rich.table import Table
@@ -94,16 +94,8 @@ def print_table(headers: Sequence[str], rows: Sequence[Sequence[str]], numeric: 
     for index in kept:
         table.add_column(headers[index], overflow="fold", justify="right" if headers[index] in numeric else "left")
     for row in rows:
-        table.add_row(*(Text(_printable(row[index]), style=_COLOURS.get(row[index], "")) for index in kept))
+        table.add_row(*(Text(printable(row[index]), style=_COLOURS.get(row[index], "")) for index in kept))
     Console(width=None if sys.stdout.isatty() else 1000).print(table)
-
-
-_COLOURS = {"open": "red", "new": "bold red", "failed": "red", "acknowledged": "yellow", "unverified": "yellow"}
-
-
-def _printable(text: str) -> str:
-    """A name must not steer the terminal."""
-    return "".join(char if char.isprintable() or char == "\n" else repr(char)[1:-1] for char in text)
 
 
 def _print_csv(header: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:

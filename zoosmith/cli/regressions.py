@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from infra.history.records import LIVE_STATES, State
-from zoosmith.cli.listing import listing_options, opened_history, print_listing, print_table
+from zoosmith.cli.listing import listing_options, opened_history, print_listing, print_rows
 
 if TYPE_CHECKING:
     from infra.history.regressions import Regression
@@ -76,7 +76,7 @@ def print_regressions(found: Sequence["Regression"]) -> None:
         )
         for regression in found
     ]
-    print_table(("id", "opened", "model", "kind", "state", "what"), rows, numeric=["id"])
+    print_rows(("id", "opened", "model", "kind", "state", "what"), rows, numeric=["id"])
 
 
 def _story(regression: "Regression") -> str:

@@ -1,0 +1,95 @@
+"""The answer to "is last night fine?"."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from statistics import median
+from typing import Literal
+
+from infra.history.database import Database
+from infra.history.filters import Filter
+from infra.history.overview import Zoo, find_zoos
+from infra.history.regressions import count_regressions
+from infra.history.schema import now
+from infra.history.timeline import Entry, current_models
+
+_GRACE = timedelta(minutes=15)
+_CLOCK_SKEW = timedelta(minutes=1)
+
+
+@dataclass(frozen=True)
+class Due:
+    """When a zoo's scheduled runs are due. The times have a time zone."""
+
+    zoo: str
+    last: datetime | None
+    """None if none was due since the schedule was set up."""
+    next: datetime | None
+
+
+@dataclass(frozen=True)
+class Totals:
+    """Over the models whose last result is published."""
+
+    models: int
+    nodes_before: int
+    nodes_after: int
+    bytes_before: int
+    bytes_after: int
+    measured: int
+    median_speedup: float | None
+
+
+@dataclass(frozen=True)
+class Status:
+    verdict: Literal["empty", "fine", "attention"]
+    problems: list[str]
+    open_regressions: int
+    """Nobody has acknowledged these. Those of one-off runs do not count."""
+    acknowledged_regressions: int
+    failing: list[Entry]
+    totals: Totals
+    zoos: list[Zoo]
+    schedule: list[Due]
+    overdue: list[Due]
+
+
+def current_status(database: Database, schedule: Iterable[Due]) -> Status:
+    zoos, models, dues = find_zoos(database), current_models(database, Filter()), list(schedule)
+    opened = count_regressions(database, Filter(states=["open"], one_off=False))
+    acknowledged = count_regressions(database, Filter(states=["acknowledged"], one_off=False))
+    overdue = [due for due in dues if _is_overdue(due, zoos)]
+    problems = [f"{opened:,} open regression{'s' * (opened != 1)}"] if opened else []
+    problems += [f"{due.zoo} is overdue" for due in overdue]
+    endings = {"crashed": "crashed", "killed": "was killed"}
+    problems += [f"the last run of {zoo.name} {end}" for zoo in zoos if (end := endings.get(zoo.last_run.state))]
+    return Status(
+        "attention" if problems else "fine" if models else "empty",
+        problems,
+        opened,
+        acknowledged,
+        [model for model in models if model.error],
+        _totals([model for model in models if model.publication == "published"]),
+        zoos,
+        dues,
+        overdue,
+    )
+
+
+def _is_overdue(due: Due, zoos: list[Zoo]) -> bool:
+    """A run by hand makes up for a missed one."""
+    if due.last is None or now() < due.last + _GRACE:
+        return False
+    runs = [zoo.last_run for zoo in zoos if zoo.name == due.zoo and zoo.last_run.trigger != "webhook"]
+    return not any(run.started_at >= due.last - _CLOCK_SKEW for run in runs)
+
+
+def _totals(models: list[Entry]) -> Totals:
+    speedups = [model.speedup for model in models if model.speedup]
+    figures = ("nodes_before", "nodes_after", "bytes_before", "bytes_after")
+    return Totals(
+        models=len(models),
+        **{figure: sum(getattr(model, figure) or 0 for model in models) for figure in figures},
+        measured=len(speedups),
+        median_speedup=median(speedups) if speedups else None,
+    )
