@@ -4,13 +4,15 @@ import math
 from collections.abc import Iterable
 
 from optimizer.errors import NotKnown
-from optimizer.evaluate.evaluator import evaluate
+from optimizer.evaluate.evaluator import evaluate, run_in_runtime
+from optimizer.evaluate.kernels import MOVING
 from optimizer.ir import Node, Tensor, Value, dtypes
 from optimizer.ir.tensor import ArrayTensor
 
 _MAX_CONE_NODES = 64
 _MAX_INTERMEDIATE_BYTES = 32 << 20
 _MAX_SHARERS = 64
+_MAX_UNROUNDED_BYTES = 1 << 20
 
 
 def byte_size(value: Value) -> int:
@@ -68,11 +70,15 @@ def _is_being_divided_up(weight: Value) -> bool:
 
 def evaluate_cone(cone: list[Node]) -> list[Tensor]:
     *inner, root = cone
+    if _is_read_unrounded(root):
+        raise NotKnown  # it folds together with its readers
     if not inner:
         return evaluate(root)
     intermediates = [value for node in inner for value in node.outputs]
     if any(value.dims is not None and _known_size(value) > _MAX_INTERMEDIATE_BYTES for value in intermediates):
         raise NotKnown
+    if any(map(_is_read_unrounded, inner)):
+        return run_in_runtime(cone)
     try:
         for node in inner:
             for value, tensor in zip(node.outputs, _in_memory(evaluate(node))):
@@ -81,6 +87,17 @@ def evaluate_cone(cone: list[Node]) -> list[Tensor]:
     finally:
         for value in intermediates:
             value.tensor = None
+
+
+def _is_read_unrounded(node: Node) -> bool:
+    """Whether it is inside a small half-precision chain of constants, which the runtime rounds only at its end."""
+    output = node.output
+    if output.dtype != dtypes.FLOAT16 or node.op in MOVING or node.op == "Constant":
+        return False
+    if output.dims is None or _known_size(output) > _MAX_UNROUNDED_BYTES:
+        return False
+    readers = [reader for reader, _ in output.uses if reader.outputs and reader.op not in MOVING]
+    return any(reader.is_stale or reader.output.is_fixed for reader in readers)  # of a stale one, the next round tells
 
 
 def _known_size(value: Value) -> int:

@@ -1,5 +1,6 @@
 """Compute a node with our own kernel if there is one, and else with ONNX Runtime."""
 
+from collections.abc import Iterable, Sequence
 from functools import partial
 
 import numpy as np
@@ -23,16 +24,23 @@ def evaluate(node: Node) -> list[Tensor]:
         return [data]
     kernel = _kernel_for(node)
     if kernel is None:
-        return _run_in_runtime(node)
+        return run_in_runtime([node])
     output = node.output
     sources = [value.data for value in data_inputs(node)]
     result = derive(output.dtype, output.static_shape, partial(kernel, node), sources)
-    if output.dtype == dtypes.FLOAT16 and node.op not in MOVING and node.op != "Cast":
-        # The runtime computes half-precision chains in single precision, where this may be finite.
-        overflows = not np.isfinite(result.array()).all()
-        if overflows and all(np.isfinite(source.array()).all() for source in sources):
-            raise NotKnown
+    _decline_overflow(node, sources, result)
     return [result]
+
+
+def _decline_overflow(node: Node, sources: Iterable[Tensor], result: Tensor) -> None:
+    """The runtime computes half-precision chains in single precision, where this may be finite."""
+    is_arithmetic = result.dtype == dtypes.FLOAT16 and node.op not in MOVING and node.op != "Cast"
+    if is_arithmetic and not _is_finite(result) and all(map(_is_finite, sources)):
+        raise NotKnown
+
+
+def _is_finite(tensor: Tensor) -> bool:
+    return tensor.dtype not in dtypes.FLOATS or bool(np.isfinite(tensor.array()).all())
 
 
 def _kernel_for(node: Node) -> Kernel | None:
@@ -54,22 +62,28 @@ def _kernel_for(node: Node) -> Kernel | None:
     return MOVING.get(op) or ARITHMETIC.get(op)
 
 
-def _run_in_runtime(node: Node) -> list[Tensor]:
-    inputs = {value.name: value.data for value in node}
+def run_in_runtime(nodes: Sequence[Node]) -> list[Tensor]:
+    """The outputs of the last node. Each reads constants, and the nodes before it."""
+    node = nodes[-1]
+    inputs = {value.name: value.data for each in nodes for value in each if value.producer not in nodes}
     wanted = [value for value in node.outputs if value.name]
     is_plain = all(value.dtype in dtypes.NATIVE for value in wanted)
     if not is_plain or "::" in node.op or sum(tensor.nbytes for tensor in inputs.values()) > _RUNTIME_LIMIT_BYTES:
         raise NotKnown
     from optimizer.runtime import open_session
 
-    graph = GraphProto(name="fold", node=[encode_alone(node)], output=[ValueInfoProto(name=v.name) for v in wanted])
+    graph = GraphProto(name="fold", node=map(encode_alone, nodes), output=[ValueInfoProto(name=v.name) for v in wanted])
     for name, tensor in inputs.items():
         graph.initializer.append(encode_tensor(tensor))
         graph.initializer[-1].name = name
+        if node.op == "Range" and tensor.shape == (1,):  # the runtime takes such a scalar unless it is a constant
+            graph.initializer[-1].ClearField("dims")
     opsets = [helper.make_opsetid("", node.opset)]
     model = ModelProto(ir_version=max(4, helper.find_min_ir_version_for(opsets)), opset_import=opsets, graph=graph)
     try:
         arrays = iter(open_session(model.SerializeToString(), optimize=False).run(None, {}))
     except Exception as error:  # the runtime's exceptions share no base class
         raise NotKnown from error
-    return [ArrayTensor(next(arrays) if value.name else np.empty(0)) for value in node.outputs]
+    results: list[Tensor] = [ArrayTensor(next(arrays) if value.name else np.empty(0)) for value in node.outputs]
+    _decline_overflow(node, inputs.values(), results[0])
+    return results

@@ -90,6 +90,12 @@ def _rename_scatter(draft: Draft) -> None:
     draft.op = "ScatterElements"
 
 
+@adapts(13, "MeanVarianceNormalization")
+def _spell_out_axes(draft: Draft) -> None:
+    """The default is the same, but onnx's checker fails on the operator's new function body without them."""
+    draft.attrs.setdefault("axes", (0, 2, 3))
+
+
 @adapts(16, "RoiAlign")
 def _keep_unshifted_boxes(draft: Draft) -> None:
     draft.attrs["coordinate_transformation_mode"] = "output_half_pixel"

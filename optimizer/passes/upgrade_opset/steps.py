@@ -17,7 +17,7 @@ HARMLESS: dict[str, dict[int, str]] = {
         11: "AveragePool Conv Loop LpPool MaxPool MaxUnpool NonMaxSuppression",
         12: "MaxPool ReduceMax ReduceMin",
         13: "Abs ArgMax ArgMin Cast Ceil Clip DepthToSpace Floor Gather GatherElements GatherND Gemm Loop LRN "
-        "MeanVarianceNormalization Mod NegativeLogLikelihoodLoss Pad Pow Slice SoftmaxCrossEntropyLoss "
+        "Mod NegativeLogLikelihoodLoss Pad Pow Slice SoftmaxCrossEntropyLoss "
         + " ".join(sorted(REDUCTIONS - {"ReduceSum"})),
         14: "Add Div Mul Sub",
         15: "BatchNormalization",

@@ -105,6 +105,7 @@ CASES = {
     "dropout": (7, X + "(float[N,4,3] y) { y, unread = Dropout<ratio=0.3>(x) }"),
     "dropout mask": (10, X + "(float[N,4,3] y, bool[N,4,3] m) { y, m = Dropout(x) }"),
     "dropout numeric mask": (7, X + "(float[N,4,3] y, float[N,4,3] m) { y, m = Dropout(x) }"),
+    "mean and variance": (9, "(float[N,2,3,4] x) => (float[N,2,3,4] y) { y = MeanVarianceNormalization(x) }"),
     "dft": (17, "(float[N,4,3,1] x) => (float[N,4,3,2] y) { y = DFT(x) }"),
     "dft axis": (17, "(float[N,4,3,1] x) => (float[N,4,3,2] y) { y = DFT<axis=2>(x) }"),
     **{
@@ -148,7 +149,7 @@ def test_roi_align_keeps_its_boxes_where_they_were():
     upgraded(text, 10, 21, boxes=np.float32([[1, 1, 5, 6]]), index=[0])
 
 
-def test_hamming_window_keeps_its_coefficients(tmp_path, monkeypatch):
+def test_hamming_window_keeps_its_coefficients(monkeypatch):
     monkeypatch.setattr(support, "runs_opset", lambda _: True)  # onnx has this opset ahead of the runtime
     monkeypatch.setattr(support.Support, "runs", lambda *_: True)
     before = parse("(int64 n) => (float[?] y) { y = HammingWindow(n) }", 17)
