@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from time import perf_counter
 from types import ModuleType
 
-from optimizer.errors import ModelError
+from optimizer.errors import ModelError, RuleError
 from optimizer.ir import Model
 from optimizer.options import Options
 from optimizer.outcome import PassStats, Size
@@ -98,7 +98,12 @@ def run_pipeline(run: Callable[[Pass], PassStats], options: Options) -> list[Pas
 def run_pass(model: Model, pass_: Pass, options: Options) -> PassStats:
     started, before = perf_counter(), size_of(model)
     rewriter = Rewriter(model, options)
-    rewriter.run(pass_)
+    try:
+        rewriter.run(pass_)
+    except (ModelError, RuleError, MemoryError, OSError):
+        raise
+    except Exception as error:  # between rules, as in shape inference, so the whole pass takes the blame
+        raise RuleError(pass_.name, f"{type(error).__name__}: {error}") from error
     counts, seconds = dict(rewriter.counts), dict(rewriter.seconds)
     return PassStats(pass_.name, perf_counter() - started, before, size_of(model), rewriter.changed, counts, seconds)
 
