@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -30,9 +31,12 @@ def reproduce(model: Model, pass_: Pass, rule: str, options: Options) -> str:
     record = _Record(model)
     sites = [*_sites(model, pass_, rule, options)]
     cuts = (record.cut(record.widened(site, layers)) for layers in _CONTEXTS for site in sites)
-    texts = dict.fromkeys(onnx.printer.to_text(cut) for cut in cuts if cut is not None)
     options = replace(options, input_shapes={})
-    return next((text for text in sorted(texts, key=len)[:_MAX_TRIES] if _fails(text, pass_, options)), "")
+    # The search handles what a faulty rule left behind. Whatever goes wrong in it must not cost the repair.
+    with suppress(Exception):
+        texts = dict.fromkeys(onnx.printer.to_text(cut) for cut in cuts if cut is not None)
+        return next(text for text in sorted(texts, key=len)[:_MAX_TRIES] if _fails(text, pass_, options))
+    return ""
 
 
 def _sites(model: Model, pass_: Pass, rule: str, options: Options) -> Iterator[set[int]]:
@@ -40,7 +44,7 @@ def _sites(model: Model, pass_: Pass, rule: str, options: Options) -> Iterator[s
     rewriter, earlier = Rewriter(model, options), len(model.provenance.rewrites)
     try:
         rewriter.run(pass_)
-    except RuleError:
+    except Exception:  # which is what we came for
         places = [[rewriter.build.root.id]]
     else:
         places = [rewrite.gone for rewrite in model.provenance.rewrites[earlier:] if rule in (rewrite.rule, pass_.name)]
@@ -112,9 +116,9 @@ def _fails(text: str, pass_: Pass, options: Options) -> bool:
             model = load(before)
             for each in (pipeline.PASSES["prepare"], pass_, pipeline.PASSES["finish"]):
                 pipeline.run_pass(model, each, options)
+            save(model, after)
+            return verify(before, after).status == "mismatch"
         except RuleError:
             return True
         except (ModelError, onnx.parser.ParseError):  # not every cut is a model, nor has every type a text
             return False
-        save(model, after)
-        return verify(before, after).status == "mismatch"

@@ -44,6 +44,10 @@ def optimize_file(
         return outcome, report
 
 
+class _Uncomputable(ModelError):
+    """Large weights are computed only as they are written, which is when a rule's mistake in that shows."""
+
+
 class _DataFiles(dict[str, Path]):
     """Finds a model's data files as it is read, and remembers them."""
 
@@ -77,7 +81,10 @@ class _LiveBench:
         return pipeline.run_pass(self.model, pass_, options)
 
     def verify(self, options: Options) -> Verdict:
-        self.write()
+        try:
+            self.write()
+        except _Uncomputable as error:
+            return Verdict("mismatch", str(error))
         self.progress("verifying")
         from optimizer.verify import verify
 
@@ -92,9 +99,12 @@ class _LiveBench:
 
     def write(self) -> list[Path]:
         self.progress("writing")
-        for draft in self.drafts:
-            draft.unlink()
-        self.drafts = save(self.model, self.draft)
+        while self.drafts:
+            self.drafts.pop().unlink()
+        try:
+            self.drafts = save(self.model, self.draft)
+        except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+            raise _Uncomputable(f"the result cannot be written: {type(error).__name__}: {error}") from error
         return self.drafts
 
 

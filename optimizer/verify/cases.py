@@ -76,6 +76,8 @@ class Search:
 
     @property
     def remedy(self) -> str:
+        if "numpy" in self._first_refusal.lower():
+            return "Python cannot pass this element type to ONNX Runtime, so only --no-verify will write a result"
         required = [each for each in self._inputs if not each.has_default]
         files = ", ".join(f"input_{number}.pb ({each})" for number, each in enumerate(required))
         return f"supply real inputs in a folder test_data_set_0 beside the model: {files}"

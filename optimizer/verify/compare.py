@@ -7,7 +7,7 @@ import numpy as np
 
 from optimizer.ir import Array
 
-TOLERANCES = {"float16": 1e-2, "bfloat16": 1e-2, "float32": 1e-4, "float64": 1e-9}
+TOLERANCES = {"float16": 1e-2, "float32": 1e-4, "float64": 1e-9}
 MAX_ALLOWANCE = 0.1
 """Of the range of the original's values."""
 MAX_TIPPED = 0.02

@@ -90,6 +90,8 @@ class Generator:
         elif each.dtype not in dtypes.INTEGERS:
             if style is Style.VARIED and not _FACTOR.search(each.name):
                 data = rng.standard_normal(shape, np.float32) * (1 if turn < 2 else 3)  # far enough to meet a Clip
+                if len(shape) > 1:
+                    data[1::2] /= 10  # noise is louder than most real data, and saturates a model's gates
             else:
                 data = rng.uniform(0.5 if count <= _FEW else 0.05, 1, shape)
         elif count == 1 and (switches := self._compared_with(each.name)):

@@ -1,23 +1,24 @@
 """The original with its rounding disturbed, to learn how far rounding alone can move each output.
 
-Every float that arithmetic makes from the input data is multiplied by `1 + amplitude * sin(frequency * itself)`.
+Every float that arithmetic makes from the input data is multiplied by `1 + amplitude * sin(frequency * fraction)`,
+where `fraction` is its own fractional part: whole numbers are exact and may be counts, so they stay as they are.
 Opposite frequencies give opposite errors, so of each pair of runs one tips over whatever is nearly tied.
 """
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from onnx import GraphProto, NodeProto, helper, numpy_helper, shape_inference
 
 from optimizer.ir import dtypes
 from optimizer.verify.probe import PREFIX, Probe, bodies, walk
-from optimizer.verify.running import Feed, Outputs, Runtime, run
+from optimizer.verify.running import Feed, Outputs, Refusal, Runtime, run
 
 _FREQUENCY = f"{PREFIX}frequency"
 _FREQUENCIES = (104729.0, -104729.0, 350377.0, -350377.0, 27449.0, -27449.0)
 # In units in the last place. A sum in another order is off by a few; half precision is computed in single.
-_AMPLITUDES = {dtypes.FLOAT16: 2 * 2.0**-10, dtypes.FLOAT: 16 * 2.0**-23, dtypes.DOUBLE: 16 * 2.0**-52}
+_AMPLITUDES = {dtypes.FLOAT16: 2.0**-10, dtypes.FLOAT: 8 * 2.0**-23, dtypes.DOUBLE: 8 * 2.0**-52}
 _ROUNDING = frozenset(
     "Add Attention AveragePool BatchNormalization Conv ConvTranspose Div Einsum Erf Exp Gelu Gemm GlobalAveragePool "  # noqa: SIM905
     "GroupNormalization HardSigmoid HardSwish InstanceNormalization LayerNormalization Log MatMul Mean Mul Pow "
@@ -25,21 +26,24 @@ _ROUNDING = frozenset(
 )
 
 
-def jittered_runs(probe: Probe, runtime: Runtime, feeds: Sequence[Feed], *, is_random: bool) -> list[list[Outputs]]:
-    """For each frequency, the outputs for each feed."""
+def jittered_runs(probe: Probe, runtime: Runtime, feeds: Sequence[Feed], *, is_random: bool) -> Iterator[list[Outputs]]:
+    """For each frequency, the outputs for each feed. There are none if the runtime refuses the disturbed model."""
     probe = copy.copy(probe)
     probe.replace(shape_inference.infer_shapes(probe.proto))
     from_data = _computed_from_data(probe)
     for graph in reversed(probe.graphs):  # inner ones first: rebuilding a graph copies those inside it
         _disturb(graph, from_data)
     probe.proto.graph.input.append(helper.make_tensor_value_info(_FREQUENCY, dtypes.FLOAT, []))
-    session, runs = None, []
+    session = None
     for frequency in _FREQUENCIES:
-        if session is None or is_random:  # only a new session draws the same numbers again
+        try:
+            session = session or runtime.open(probe, optimize=False)
+            runs = [run(session, feed | {_FREQUENCY: np.array(frequency, np.float32)}) for feed in feeds]
+        except Refusal:
+            return
+        if is_random:  # only a new session draws the same numbers again
             session = None
-            session = runtime.open(probe, optimize=False)
-        runs.append([run(session, feed | {_FREQUENCY: np.array(frequency, np.float32)}) for feed in feeds])
-    return runs
+        yield runs
 
 
 def _computed_from_data(probe: Probe) -> set[str]:
@@ -76,9 +80,10 @@ def _disturbance(node: NodeProto, dtype: int) -> list[NodeProto]:
         return add("Constant", value=numpy_helper.from_array(np.array(number, dtypes.to_numpy(of))))
 
     # Masks hold huge or infinite numbers, whose sine would be NaN.
-    bounded = add("Min", add("Cast", exact, to=dtypes.FLOAT), constant(1e4, dtypes.FLOAT))
-    bounded = add("Max", bounded, constant(-1e4, dtypes.FLOAT))
-    wave = add("Cast", add("Sin", add("Mul", bounded, _FREQUENCY)), to=dtype)
+    bounded = add("Min", add("Cast", exact, to=dtypes.FLOAT), constant(2**24, dtypes.FLOAT))
+    bounded = add("Max", bounded, constant(-(2**24), dtypes.FLOAT))
+    fraction = add("Sub", bounded, add("Floor", bounded))
+    wave = add("Cast", add("Sin", add("Mul", fraction, _FREQUENCY)), to=dtype)
     add("Mul", exact, add("Add", add("Mul", wave, constant(_AMPLITUDES[dtype], dtype)), constant(1, dtype)))
     nodes[-1].output[0] = name
     return nodes

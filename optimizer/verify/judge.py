@@ -1,9 +1,11 @@
 """Run the original and the result, one at a time, and give the verdict."""
 
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
+from itertools import islice
+from operator import itemgetter
 from pathlib import Path
 from time import perf_counter
 from typing import Literal
@@ -15,6 +17,7 @@ from optimizer.verify.branches import mark_branches, unreached
 from optimizer.verify.cases import GENERATED, Case, Search
 from optimizer.verify.compare import Comparison, compare, is_blank
 from optimizer.verify.interface import inputs_of, interface_change
+from optimizer.verify.jitter import jittered_runs
 from optimizer.verify.probe import PREFIX, Probe
 from optimizer.verify.randomness import pin_randomness
 from optimizer.verify.running import Feed, Outputs, Refusal, Runtime, run
@@ -22,6 +25,9 @@ from optimizer.verify.samples import Samples, samples_beside
 from optimizer.verify.saturation import Logits
 
 Shapes = Mapping[str, tuple[int, ...]]
+Runs = list[Outputs]
+"""What one model gave for each case."""
+
 _DEFAULT_CHECKS = Checks()
 _OPTIMIZING = "with ONNX Runtime's optimizations on, "
 
@@ -88,6 +94,7 @@ class _Trial:
         self.cases: list[Case] = []
         self.notes = self.logits.notes
         self.worst: dict[str, Comparison] = {}
+        self._disturbed: list[Runs] = []
 
     def judge(self, input_shapes: Shapes, samples: Samples) -> Verdict:
         try:
@@ -129,11 +136,15 @@ class _Trial:
 
     def _emptiness(self, search: Search) -> str | None:
         blank = [name for name in search.blank_outputs(self.cases) if not name.startswith(PREFIX)]
-        answers = (tensors for case in self.cases for tensors in case.expected.values() if not is_blank(tensors))
-        if not any(data.any() for tensors in answers for data in tensors.values()):
-            return f"every output is empty, NaN or zero on every input, which shows nothing; {search.remedy}"
-        if blank and self.cases[0].origin == GENERATED:
+        is_generated = self.cases[0].origin == GENERATED
+        answers = [tensors for case in self.cases for tensors in case.expected.values() if not is_blank(tensors)]
+        if blank and (is_generated or not answers):
             return f"the output {blank[0]} is empty or NaN on every input, which shows nothing; {search.remedy}"
+        if not any(data.any() for tensors in answers for data in tensors.values()):
+            # That is how a detector with outputs of a fixed size answers noise, and it leaves its weights untested.
+            if is_generated and any(tensor.data_location for tensor in self.source.constants.values()):
+                return f"every output is zero on every input, which shows nothing; {search.remedy}"
+            self.notes.append("every output is zero on every input")
         self.notes += [f"the output {name} is empty or NaN on every input" for name in blank]
         return None
 
@@ -142,8 +153,7 @@ class _Trial:
             actual = self.runtime.run_all(self.target, self._feeds, optimize=False)
         except Refusal as refusal:
             raise _refused(refusal, "") from None
-        if not self._agree(self._expected, actual):
-            self._excuse(actual, self._disturbed, "")
+        self._require_agreement(actual, [], "")
 
     def _check_optimized_result(self) -> None:
         """The file itself, as users will run it. Only a probe can be made to draw the original's random numbers."""
@@ -156,38 +166,43 @@ class _Trial:
                 raise _refused(refusal, _OPTIMIZING) from None
             self.notes.append(f"{_OPTIMIZING}neither model runs: {refusal}")
             return
-        if self._agree(self._expected, actual):
+        if self._agree(self._expected, actual, self._disturbed):
             return
         peer = self._optimized_original
-        if peer is not None and self._agree(peer, actual):
+        if peer is not None and self._agree(peer, actual, []):
             self.notes.append(f"{_OPTIMIZING}both models give other results than without, and agree with each other")
         else:
-            self._excuse(actual, [*self._disturbed, *([peer] if peer else [])], _OPTIMIZING)
+            self._require_agreement(actual, [peer] if peer else [], _OPTIMIZING)
 
-    def _agree(self, expected: Sequence[Outputs], actual: Sequence[Outputs]) -> bool:
-        found = [item for pair in zip(expected, actual) for item in self._compare(*pair, []).items()]
+    def _agree(self, expected: Runs, actual: Runs, disturbed: Sequence[Runs]) -> bool:
+        found = [item for runs in zip(expected, actual, *disturbed) for item in self._compare(*runs).items()]
         if any(comparison.fault for _, comparison in found):
             return False
         for name, comparison in found:
             self._record(name, comparison)
         return True
 
-    def _excuse(self, actual: Sequence[Outputs], disturbed: Sequence[Sequence[Outputs]], setting: str) -> None:
-        """Put the differences down to rounding, or conclude."""
-        doubts = []
-        for index, case in enumerate(self.cases):
-            for name, comparison in self._compare(case.expected, actual[index], [d[index] for d in disturbed]).items():
-                self._record(name, comparison)
-                reason = f"{setting}{name} {comparison.fault} on {case}"
-                if comparison.is_in_doubt:
-                    doubts.append(reason)
-                elif comparison.fault:
-                    raise _Conclusion("mismatch", reason)
-        if doubts:
-            remedy = "rounding alone moves the original as far, so supply samples on which it is steady"
-            raise _Conclusion("unverified", f"{doubts[0]}; {remedy}")
+    def _require_agreement(self, actual: Runs, peers: list[Runs], setting: str) -> None:
+        """The original is disturbed only if there is a difference to account for, and no more often than that takes."""
+        while not self._agree(self._expected, actual, self._disturbed + peers):
+            if not (more := list(islice(self._jitter, 2))):
+                raise self._disagreement(actual, self._disturbed + peers, setting)
+            self._disturbed += more
 
-    def _compare(self, expected: Outputs, actual: Outputs, disturbed: Sequence[Outputs]) -> dict[str, Comparison]:
+    def _disagreement(self, actual: Runs, disturbed: Sequence[Runs], setting: str) -> _Conclusion:
+        faults = []
+        for case, *runs in zip(self.cases, actual, *disturbed):
+            for name, comparison in self._compare(case.expected, *runs).items():
+                self._record(name, comparison)
+                if comparison.fault:
+                    faults.append((comparison.is_in_doubt, f"{setting}{name} {comparison.fault} on {case}"))
+        is_in_doubt, reason = min(faults, key=itemgetter(0))
+        if is_in_doubt:
+            remedy = "rounding alone moves the original as far, so supply samples on which it is steady"
+            return _Conclusion("unverified", f"{reason}; {remedy}")
+        return _Conclusion("mismatch", reason)
+
+    def _compare(self, expected: Outputs, actual: Outputs, *disturbed: Outputs) -> dict[str, Comparison]:
         expected, actual, *others = map(self.logits.completed, (expected, actual, *disturbed))
         found = {}
         for output, tensors in actual.items():
@@ -220,24 +235,19 @@ class _Trial:
         return [case.feed for case in self.cases]
 
     @property
-    def _expected(self) -> list[Outputs]:
+    def _expected(self) -> Runs:
         return [case.expected for case in self.cases]
 
     @cached_property
-    def _optimized_original(self) -> list[Outputs] | None:
+    def _optimized_original(self) -> Runs | None:
         try:
             return self.runtime.run_all(self.source, self._feeds, optimize=True)
         except Refusal:
             return None
 
     @cached_property
-    def _disturbed(self) -> list[list[Outputs]]:
-        from optimizer.verify.jitter import jittered_runs
-
-        try:
-            return jittered_runs(self.source, self.runtime, self._feeds, is_random=self.is_random)
-        except Refusal:
-            return []
+    def _jitter(self) -> Iterator[Runs]:
+        return jittered_runs(self.source, self.runtime, self._feeds, is_random=self.is_random)
 
 
 def _severity(comparison: Comparison) -> tuple[bool, bool, float]:
@@ -247,7 +257,7 @@ def _severity(comparison: Comparison) -> tuple[bool, bool, float]:
 def _unloadable(refusal: Refusal) -> str:
     if "not a registered function/op" in str(refusal):
         return f"ONNX Runtime lacks an operator of the original ({refusal}); name its custom-operator library"
-    return f"ONNX Runtime cannot load the original ({refusal}); only --no-verify can do without it"
+    return f"ONNX Runtime cannot load the original ({refusal}); only --no-verify will write a result"
 
 
 def _refused(refusal: Refusal, setting: str) -> _Conclusion:

@@ -3,12 +3,14 @@
 import json
 from types import ModuleType
 
+import numpy as np
 import onnx
 import onnx.parser
 import pytest
 
 from optimizer import pipeline
 from optimizer.errors import ModelError
+from optimizer.ir.tensor import derive
 from optimizer.options import Checks, Options
 from optimizer.rewrite import rule, sweep
 from optimizer.standalone import optimize_file
@@ -43,6 +45,17 @@ def trip_over_tan(node):
 @rule("Tan")
 def give_cos_two_inputs(build, node):
     return build.raw_node("Cos", 17, [node[0], node[0]], {}, 1).output
+
+
+@rule("Cos", when=lambda node: node.attrs["absent"])
+def trip_before_starting(node):
+    return None
+
+
+@rule("Atan")
+def add_uncomputable_weight(build, node):
+    weight = derive(onnx.TensorProto.FLOAT, (8192,), lambda: np.zeros(3), [])
+    return build.Add(build.Sinh(node[0]), build.Gather(build.constant(weight), build.Size(node[0])))
 
 
 @pytest.fixture
@@ -95,6 +108,17 @@ def test_a_rule_that_raises(optimize_with, tmp_path, checks):
     assert (repair.rule, repair.reason) == ("trip_over_tan", "IndexError: list index out of range")
     assert ops(onnx.parser.parse_model(repair.reproducer)) == ["Tan"]
     assert verify(tmp_path / "in.onnx", tmp_path / "out.onnx").status == "verified"
+
+
+def test_a_pass_that_raises_between_rules(optimize_with):
+    outcome = optimize_with(trip_before_starting)
+    assert ([repair.rule for repair in outcome.repairs], outcome.is_publishable) == (["meddle"], True)
+
+
+def test_a_weight_that_fails_as_it_is_written(optimize_with):
+    (repair,) = optimize_with(spell_abs_as_max, add_uncomputable_weight).repairs
+    assert repair.rule == "add_uncomputable_weight"
+    assert repair.reason.startswith("the result cannot be written: ValueError")
 
 
 def test_a_fault_that_cannot_be_left_out_writes_nothing(optimize_with, tmp_path, monkeypatch):

@@ -106,15 +106,26 @@ def test_floats_are_positive_if_others_give_nan(judge):
 @pytest.mark.parametrize("body", [
     "big = Greater(x, far)  y = Compress(x, big)",
     "below = Sub(x, far)  y = Sqrt(below)",
-    "below = Sub(x, far)  y = Relu(below)",
+    "scaled = Mul(x, w)  below = Sub(scaled, far)  y = Relu(below)",
 ])  # fmt: skip
 def test_outputs_that_show_nothing(judge, add_samples, body):
-    model = f"(float[n] x) => (float[?] y) <float far = {{100}}> {{ {body} }}"
+    model = parse(f"(float[256] x) => (float[?] y) <float far = {{100}}> {{ {body} }}", w=(256,))
     verdict = judge(model)
     assert verdict.status == "unverified"
     assert "shows nothing; supply real inputs" in verdict.reason
-    add_samples({"x": np.float32([1, 200])})
+    add_samples({"x": floats(256) * 200})
     assert judge(model).status == "verified"
+
+
+def test_zero_is_an_answer_where_no_weight_hides_behind_it(judge):
+    verdict = judge("(float[n] x) => (float[n] y) { y = Sub(x, x) }")
+    assert (verdict.status, verdict.notes) == ("verified", ["every output is zero on every input"])
+
+
+def test_an_element_type_that_python_cannot_pass(judge):
+    verdict = judge("(bfloat16[n] x) => (float[n] y) { y = Cast<to = 1>(x) }")
+    assert verdict.status == "unverified"
+    assert verdict.reason.endswith("only --no-verify will write a result")
 
 
 def test_a_detector_that_detects_nothing(judge):
