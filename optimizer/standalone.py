@@ -118,6 +118,8 @@ def _drafts_beside(out: Path) -> Iterator[Path]:
         folder.mkdir()
         yield folder
     except OSError as error:
+        if error.filename and folder.name not in os.fspath(error.filename):
+            raise ModelError(f"cannot read {error.filename}: {error.strerror}") from error
         if not os.path.isdir(out.parent):
             raise ModelError(f"cannot write {out}: there is no folder {out.parent}") from error
         raise ModelError(f"cannot write {out}: {error.strerror}") from error

@@ -9,7 +9,7 @@ import copy
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from onnx import GraphProto, NodeProto, helper, numpy_helper, shape_inference
+from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper, shape_inference
 
 from optimizer.ir import dtypes
 from optimizer.verify.probe import PREFIX, Probe, bodies, walk
@@ -34,6 +34,7 @@ def jittered_runs(probe: Probe, runtime: Runtime, feeds: Sequence[Feed], *, is_r
     for graph in reversed(probe.graphs):  # inner ones first: rebuilding a graph copies those inside it
         _disturb(graph, from_data)
     probe.proto.graph.input.append(helper.make_tensor_value_info(_FREQUENCY, dtypes.FLOAT, []))
+    probe.proto.graph.initializer.extend(_constants())
     session = None
     for frequency in _FREQUENCIES:
         try:
@@ -72,18 +73,27 @@ def _disturbance(node: NodeProto, dtype: int) -> list[NodeProto]:
     name = node.output[0]
     exact = node.output[0] = f"{PREFIX}{name}"
 
-    def add(op: str, *inputs: str, **attributes: object) -> str:
-        nodes.append(helper.make_node(op, inputs, [f"{exact} {len(nodes)}"], **attributes))  # type: ignore[arg-type]
+    def add(op: str, *inputs: str) -> str:
+        nodes.append(NodeProto(op_type=op, input=inputs, output=[f"{exact} {len(nodes)}"]))
         return nodes[-1].output[0]
 
-    def constant(number: float, of: int) -> str:
-        return add("Constant", value=numpy_helper.from_array(np.array(number, dtypes.to_numpy(of))))
+    def cast(value: str, to: int) -> str:
+        if dtype != dtypes.FLOAT:
+            value = add("Cast", value)
+            nodes[-1].attribute.append(helper.make_attribute("to", to))
+        return value
 
-    # Masks hold huge or infinite numbers, whose sine would be NaN.
-    bounded = add("Min", add("Cast", exact, to=dtypes.FLOAT), constant(2**24, dtypes.FLOAT))
-    bounded = add("Max", bounded, constant(-(2**24), dtypes.FLOAT))
-    fraction = add("Sub", bounded, add("Floor", bounded))
-    wave = add("Cast", add("Sin", add("Mul", fraction, _FREQUENCY)), to=dtype)
-    add("Mul", exact, add("Add", add("Mul", wave, constant(_AMPLITUDES[dtype], dtype)), constant(1, dtype)))
+    # Masks hold infinities, whose fraction would be NaN.
+    bounded = add("Max", add("Min", cast(exact, dtypes.FLOAT), f"{PREFIX}huge"), f"{PREFIX}-huge")
+    wave = cast(add("Sin", add("Mul", add("Sub", bounded, add("Floor", bounded)), _FREQUENCY)), dtype)
+    add("Mul", exact, add("Add", add("Mul", wave, f"{PREFIX}amplitude {dtype}"), f"{PREFIX}one {dtype}"))
     nodes[-1].output[0] = name
     return nodes
+
+
+def _constants() -> Iterator[TensorProto]:
+    numbers = [("huge", 2.0**24, dtypes.FLOAT), ("-huge", -(2.0**24), dtypes.FLOAT)]
+    for dtype, amplitude in _AMPLITUDES.items():
+        numbers += [(f"amplitude {dtype}", amplitude, dtype), (f"one {dtype}", 1.0, dtype)]
+    for name, number, dtype in numbers:
+        yield numpy_helper.from_array(np.array(number, dtypes.to_numpy(dtype)), f"{PREFIX}{name}")

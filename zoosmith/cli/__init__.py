@@ -46,6 +46,7 @@ class _Program(click.Group):
         if args or kwargs or _BRIEF.isdisjoint(sys.argv[1:2]):
             return self.main(*args, **kwargs)
         gc.disable()
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy starts a pool as it loads, which we never use
         try:
             return self.main()
         except SystemExit as exit:  # click has flushed all that it wrote
