@@ -26,7 +26,7 @@ _COMMANDS = (
     "cache",
 )
 """Each is the function of that name in the module of that name."""
-_BRIEF = frozenset({"optimize", "verify", "explain", "passes"})
+_BRIEF = frozenset({"optimize", "verify", "explain", "passes", "regressions", "history"})
 """These start no thread or process that outlives them, and close their files."""
 
 

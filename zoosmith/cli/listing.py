@@ -53,7 +53,9 @@ def opened_history() -> Iterator["Database"]:
     from infra.settings import Settings
 
     try:
-        yield connect(Settings.read().history_url, _PATIENCE)
+        database = connect(Settings.read().history_url, _PATIENCE)
+        click.get_current_context().call_on_close(database.engine.dispose)
+        yield database
     except HistoryError as error:
         raise click.ClickException(printable(str(error))) from None
 
@@ -95,7 +97,10 @@ def print_rows(headers: Sequence[str], rows: Sequence[Sequence[str]], numeric: S
         table.add_column(headers[index], overflow="fold", justify="right" if headers[index] in numeric else "left")
     for row in rows:
         table.add_row(*(Text(printable(row[index]), style=_COLOURS.get(row[index], "")) for index in kept))
-    Console(width=None if sys.stdout.isatty() else 1000).print(table)
+    console = Console(width=None if sys.stdout.isatty() else 10_000)
+    with console.capture() as padded:
+        console.print(table)
+    click.echo("\n".join(line.rstrip() for line in padded.get().splitlines()))
 
 
 def _print_csv(header: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
@@ -108,3 +113,4 @@ def _print_csv(header: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
     writer = csv.writer(sys.stdout, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
     writer.writerow(header)
     writer.writerows([cell(value) for value in row] for row in rows)
+    sys.stdout.flush()
