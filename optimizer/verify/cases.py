@@ -194,8 +194,9 @@ class Search:
         for each in self._inputs:
             for axis, dim in enumerate(each.dims or () if each.is_tensor and each.name in feed else ()):
                 data: Array = resized[each.name]
-                size: int = dim if isinstance(dim, int) else sizes.get(dim, data.shape[axis])
-                if size != data.shape[axis] and data.size:
+                present: int = data.shape[axis]
+                size = dim if isinstance(dim, int) else sizes.get(dim, present)
+                if size != present and data.size:
                     resized[each.name] = data.take(np.arange(size), axis, mode="wrap")
         return resized
 

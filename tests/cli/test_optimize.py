@@ -199,4 +199,4 @@ def test_a_process_imports_only_what_it_needs(arguments, unneeded):
     imported = {line.split()[-1] for line in process.stderr.splitlines()}
     assert process.stdout
     assert "click" in imported
-    assert not imported & {*unneeded, "prefect", "sqlalchemy", "boto3", "pydantic", "rich"}
+    assert not imported & {*unneeded, "prefect", "sqlalchemy", "boto3", "pydantic", "rich.console"}

@@ -1,4 +1,4 @@
-"""Plain text for terminals. Importing rich would take as long as optimizing a small model."""
+"""Plain text for terminals. Importing rich's console would take as long as optimizing a small model."""
 
 import json
 import re
