@@ -11,6 +11,8 @@ import random
 import subprocess
 import sys
 import time
+import timeit
+from collections.abc import Callable
 from dataclasses import replace
 from datetime import timedelta
 from functools import partial
@@ -117,13 +119,12 @@ def fill(database: Database, models: int, nights: int) -> None:
     print(f"recording a night: {median(seconds[False]):.2f} s, or {median(seconds[True]):.2f} s if all models reran")
 
 
-def is_within(limit: float, title: str, action: partial[object]) -> bool:
-    seconds = []
-    for _ in range(5):
-        started = time.perf_counter()
-        action()
-        seconds.append(time.perf_counter() - started)
-    print(f"{median(seconds) * 1000:6.0f} ms  (first {seconds[0] * 1000:4.0f})  {title}")
+def is_within(limit: float, title: str, action: Callable[[], object]) -> bool:
+    """The median of five. On a busy machine the CPU time says more; it leaves out a database server's."""
+    cpu_before = sum(os.times()[:4])
+    seconds = timeit.repeat(action, "gc.enable()", number=1, repeat=5)
+    cpu = (sum(os.times()[:4]) - cpu_before) / 5
+    print(f"{median(seconds) * 1000:6.0f} ms  (CPU {cpu * 1000:4.0f} ms)  {title}")
     return median(seconds) <= limit
 
 

@@ -31,3 +31,12 @@ def database_url(request, tmp_path):
     if request.param == "sqlite":
         return f"sqlite:///{tmp_path / 'history.db'}"
     return request.getfixturevalue("postgres_url")
+
+
+@pytest.fixture
+def database(database_url):
+    from infra.history.database import connect
+
+    opened = connect(database_url)
+    yield opened
+    opened.engine.dispose()

@@ -11,6 +11,7 @@ from infra.history.regressions import find_regressions
 from infra.history.runs import finish_run, recording
 from optimizer.latency import is_slower
 
+MARKUP = """<a href="/x">'link'</a><img src=x onerror="alert(1)">&amp;"""
 RUN = Run(
     "s3://zoo/models",
     "s3://zoo/optimized",

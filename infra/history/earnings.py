@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from infra.history.database import reads
 from infra.history.filters import Filter
-from infra.history.schema import models, outcomes, pass_runs, rule_runs, zoos
+from infra.history.schema import outcomes, pass_runs, rule_runs
 
 
 @dataclass(frozen=True)
@@ -38,9 +38,7 @@ class PassTotal:
 @reads
 def zoo_pass_totals(connection: sa.Connection, only: Filter) -> list[PassTotal]:
     """Over each model's last regular run."""
-    last = sa.and_(outcomes.c.model_id == models.c.id, outcomes.c.run_id == models.c.last_run_id)
-    result_ids = sa.select(outcomes.c.result_id).select_from(models.join(zoos).join(outcomes, last))
-    return pass_totals(connection, result_ids.where(*only.of_models()))
+    return pass_totals(connection, sa.select(outcomes.c.result_id).where(only.of_last_outcomes()))
 
 
 def pass_totals(connection: sa.Connection, result_ids: Any) -> list[PassTotal]:

@@ -8,9 +8,14 @@ from typing import Any
 import sqlalchemy as sa
 
 from infra.history.records import Kind, State
-from infra.history.schema import models, regressions, zoos
+from infra.history.schema import models, outcomes, regressions, zoos
 
 Conditions = Iterator[sa.ColumnElement[bool]]
+
+
+def outcomes_among(model_and_run_ids: sa.Select[Any, Any]) -> sa.ColumnElement[bool]:
+    """Given a join instead, SQLite walks through every outcome that there is."""
+    return sa.tuple_(outcomes.c.model_id, outcomes.c.run_id).in_(model_and_run_ids.correlate(None))
 
 
 @dataclass(frozen=True)
@@ -45,6 +50,9 @@ class Filter:
             yield models.c.name.in_((self.model, f"{self.model}.onnx")) | in_folder
         if self.model_id is not None:
             yield models.c.id == self.model_id
+
+    def of_last_outcomes(self) -> sa.ColumnElement[bool]:
+        return outcomes_among(sa.select(models.c.id, models.c.last_run_id).join(zoos).where(*self.of_models()))
 
     def of_regressions(self) -> Conditions:
         if self.kinds:

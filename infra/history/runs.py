@@ -10,6 +10,7 @@ from uuid import UUID, uuid4
 import sqlalchemy as sa
 
 from infra.history.database import Database, writes
+from infra.history.filters import outcomes_among
 from infra.history.records import HistoryError, Run
 from infra.history.redaction import redact_json, redact_urls
 from infra.history.regressions import Regression, report
@@ -69,11 +70,11 @@ def start_run(connection: sa.Connection, run: Run, token: UUID) -> int:
 def finish_run(connection: sa.Connection, run_id: int) -> list[Regression]:
     """Returns the live regressions of the run's models. Those that no finished run has reported yet are `new`."""
     figures = ("nodes_before", "nodes_after", "bytes_before", "bytes_after")
-    published = sa.and_(outcomes.c.model_id == models.c.id, outcomes.c.run_id == models.c.published_run_id)
+    zoo_id = connection.scalar(sa.select(runs.c.zoo_id).filter_by(id=run_id))
     totals = connection.execute(
         sa.select(*(sa.func.sum(results.c[name]).label(name) for name in figures))
-        .select_from(models.join(outcomes, published).join(results))
-        .where(models.c.zoo_id == sa.select(runs.c.zoo_id).filter_by(id=run_id).scalar_subquery())
+        .select_from(outcomes.join(results))
+        .where(outcomes_among(sa.select(models.c.id, models.c.published_run_id).filter_by(zoo_id=zoo_id)))
     ).one()
     connection.execute(
         runs.update().filter_by(id=run_id).values(state="finished", finished_at=now(), **totals._asdict())

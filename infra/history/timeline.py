@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from infra.history import schema
 from infra.history.database import reads
 from infra.history.earnings import PassTotal, pass_totals
-from infra.history.filters import Filter
+from infra.history.filters import Filter, outcomes_among
 from infra.history.records import LIVE_STATES, Check, Kind, NotFound, Publication, Status
 from infra.history.rows import columns_of
 from infra.history.schema import latencies, models, outcomes, regressions, results, rule_runs, runs, zoos
@@ -104,7 +104,7 @@ def current_models(connection: sa.Connection, only: Filter) -> list[Entry]:
     regular = sa.select(regressions.c.model_id, regressions.c.kind).filter_by(one_off=False).distinct()
     for model_id, kind in connection.execute(regular.where(regressions.c.state.in_(LIVE_STATES))):
         live[model_id].append(kind)
-    query = _ENTRIES.where(outcomes.c.run_id == models.c.last_run_id, *only.of_models())
+    query = _ENTRIES.where(only.of_last_outcomes())
     rows = connection.execute(query.order_by(models.c.name, zoos.c.name))
     return [_entry(row, live[row.model_id]) for row in rows]
 
@@ -120,15 +120,21 @@ def model_history(connection: sa.Connection, only: Filter, limit: int | None = N
     ):
         opened[row.model_id, row.run_id].append(row.kind)
 
-    query = _ENTRIES.where(outcomes.c.model_id.in_(chosen), *only.of_time(runs.c.started_at))
-    of_outcome = (regressions.c.model_id == outcomes.c.model_id, regressions.c.run_id == outcomes.c.run_id)
-    regressed = sa.exists().where(*of_outcome, *only.of_regressions())
+    wanted: sa.ColumnElement[bool] = outcomes.c.model_id.in_(chosen)
+    regressed = outcomes_among(
+        sa.select(regressions.c.model_id, regressions.c.run_id).where(
+            regressions.c.model_id.in_(chosen), *only.of_regressions()
+        )
+    )
     if only.kinds or only.states:
-        query = query.where(regressed)
+        wanted = regressed
     elif only.pass_name:
         named = sa.or_(rule_runs.c.pass_name == only.pass_name, rule_runs.c.rule == only.pass_name)
-        rewrote = sa.exists().where(rule_runs.c.result_id == results.c.id, rule_runs.c.rewrites > 0, named)
-        query = query.where(regressed | rewrote)
+        theirs = rule_runs.c.result_id.in_(sa.select(outcomes.c.result_id).where(wanted).correlate(None))
+        wanted &= regressed | outcomes.c.result_id.in_(
+            sa.select(rule_runs.c.result_id).where(theirs, named, rule_runs.c.rewrites > 0)
+        )
+    query = _ENTRIES.where(wanted, *only.of_time(runs.c.started_at))
     rows = connection.execute(query.order_by(outcomes.c.run_id.desc(), models.c.name).limit(limit))
     return [_entry(row, opened[row.model_id, row.run_id]) for row in rows]
 

@@ -81,6 +81,15 @@ def test_regressions_are_acknowledged_and_accepted(zoosmith, three_nights):
     assert zoosmith("regressions", "accept", "99", exit_code=1) == "Error: there is no regression 99\n"
 
 
+def test_all_that_a_filter_selects_are_settled_at_once(zoosmith, three_nights):
+    zoosmith("regressions", "--pass", "fuse", "acknowledge", "--all")
+    assert [found["kind"] for found in zoosmith("regressions", "--state", "open", "--json")] == ["failure"]
+    zoosmith("regressions", "accept", "--all")
+    assert [found["kind"] for found in zoosmith("regressions", "--json")] == ["failure"]
+    assert zoosmith("regressions", "accept", "--all") == "No regression matches.\n"
+    assert "either the ids" in zoosmith("regressions", "accept", exit_code=2)
+
+
 def test_names_stay_text(zoosmith, three_nights):
     assert '=HYPERLINK("x"),[red]\\x1b[2J.onnx' in zoosmith("regressions")
     (row,) = csv.DictReader(io.StringIO(zoosmith("regressions", "--kind", "failure", "--csv")))

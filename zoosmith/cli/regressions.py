@@ -1,6 +1,6 @@
 """`zoosmith regressions`: what got worse, and which pass did it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -10,9 +10,11 @@ from infra.history.records import LIVE_STATES, State
 from zoosmith.cli.listing import listing_options, opened_history, print_listing, print_rows
 
 if TYPE_CHECKING:
+    from infra.history.database import Database
     from infra.history.regressions import Regression
 
-_ids = click.argument("ids", metavar="ID...", type=int, nargs=-1, required=True)
+_ids = click.argument("ids", metavar="[ID]...", type=int, nargs=-1)
+_all = click.option("--all", "everything", is_flag=True, help="All that the filters before this command select.")
 _note = click.option("--note", help="Why, for whoever reads it next.")
 
 
@@ -24,10 +26,13 @@ def regressions(limit: int | None, as_json: bool, as_csv: bool, states: tuple[St
 
     Without --state, these are the open and the acknowledged regressions.
     """
-    if click.get_current_context().invoked_subcommand:
-        return
     from infra.history.filters import Filter
     from infra.history.regressions import Regression, find_regressions
+
+    context = click.get_current_context()
+    context.obj = only = Filter(states=states or LIVE_STATES, **narrowed)
+    if context.invoked_subcommand:
+        return
 
     def print_as_table(found: Sequence[Regression]) -> None:
         print_regressions(found)
@@ -35,30 +40,46 @@ def regressions(limit: int | None, as_json: bool, as_csv: bool, states: tuple[St
             click.echo("No regression matches." if states or any(narrowed.values()) else "No open regressions.")
 
     with opened_history() as database:
-        find = partial(find_regressions, database, Filter(states=states or LIVE_STATES, **narrowed))
-        print_listing(find, Regression, print_as_table, limit, as_json, as_csv)
+        print_listing(partial(find_regressions, database, only), Regression, print_as_table, limit, as_json, as_csv)
 
 
 @regressions.command()
 @_ids
+@_all
 @_note
-def acknowledge(ids: tuple[int, ...], note: str | None) -> None:
+def acknowledge(ids: Sequence[int], everything: bool, note: str | None) -> None:
     """Say that someone knows, so that they stop failing runs."""
     from infra.history.regressions import acknowledge
 
     with opened_history() as database:
+        ids = _chosen(database, ids, everything, lambda regression: regression.state == "open")
         print_regressions(acknowledge(database, ids, note))
 
 
 @regressions.command()
 @_ids
+@_all
 @_note
-def accept(ids: tuple[int, ...], note: str | None) -> None:
+def accept(ids: Sequence[int], everything: bool, note: str | None) -> None:
     """Make the worse figures the new baselines."""
     from infra.history.regressions import accept
 
     with opened_history() as database:
+        ids = _chosen(database, ids, everything, lambda regression: regression.can_be_accepted)
         print_regressions(accept(database, ids, note))
+
+
+def _chosen(
+    database: "Database", ids: Sequence[int], everything: bool, is_eligible: Callable[["Regression"], bool]
+) -> Sequence[int]:
+    from infra.history.regressions import find_regressions
+
+    if bool(ids) == everything:
+        raise click.UsageError("give either the ids of regressions or --all")
+    only = click.get_current_context().obj
+    if not (chosen := ids or [found.id for found in find_regressions(database, only) if is_eligible(found)]):
+        click.echo("No regression matches.")
+    return chosen
 
 
 def print_regressions(found: Sequence["Regression"]) -> None:

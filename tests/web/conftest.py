@@ -1,0 +1,29 @@
+from dataclasses import replace
+
+import pytest
+
+from infra.history.records import Check, Outcome, Repair
+from tests.nights import MARKUP, failed, night, optimized, timed
+
+
+@pytest.fixture
+def eventful(database):
+    """A history with every sort of outcome. Model 1 has regressed, and model 2 has markup wherever text goes."""
+    night(database, timed(database, optimized(), 0.7), zoo=MARKUP)
+    night(database, optimized(MARKUP), zoo=MARKUP)
+    plain = optimized(MARKUP)
+    marked_up = optimized(
+        MARKUP,
+        passes=[replace(step, name=f"{MARKUP}{step.name}") for step in plain.passes],
+        checks=[Check(MARKUP, True)],
+        repairs=[Repair("fuse", MARKUP, MARKUP, MARKUP)],
+    )
+    others = [
+        failed("bad.onnx", MARKUP, checks=[Check("y", False, float("nan"), float("inf"))]),
+        Outcome("gone.onnx", "removed", "stale"),
+        optimized("once.onnx", one_off=True),
+        optimized("unchecked.onnx", status="unverified", checks=[], passes=[]),
+    ]
+    regressed = timed(database, optimized(fuse=15), 0.7, cpu="another")
+    night(database, regressed, timed(database, marked_up, 0.9, cpu=MARKUP), *others, edited=["fuse"], zoo=MARKUP)
+    return database

@@ -1,0 +1,110 @@
+import shutil
+import socket
+import threading
+
+import pytest
+import uvicorn
+from playwright.sync_api import expect, sync_playwright
+
+from tests.databases import unavailable
+from tests.nights import MARKUP, states
+from zoosmith.web import create_app
+
+pytestmark = [pytest.mark.xdist_group("browser"), pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)]
+expect.set_options(timeout=60_000)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    chromium = shutil.which("chromium") or unavailable("chromium is not installed")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture
+def port(eventful):
+    app = create_app(eventful, prefect_ui_url="http://localhost:4200/v2/")
+    server = uvicorn.Server(uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=1))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        thread = threading.Thread(target=server.run, args=([listener],))
+        thread.start()
+        yield listener.getsockname()[1]
+        server.should_exit = True
+        thread.join()
+
+
+@pytest.fixture
+def page(browser, port):
+    page = browser.new_page(base_url=f"http://127.0.0.1:{port}")
+    page.set_default_timeout(60_000)
+    yield page
+    page.close()
+
+
+@pytest.fixture
+def complaints(page):
+    """The content policy turns an asset from elsewhere into one."""
+    found = []
+    page.on("console", lambda message: message.type == "error" and found.append(message.text))
+    page.on("pageerror", lambda error: found.append(error))
+    yield
+    assert found == []
+
+
+def test_from_the_front_page_to_an_acknowledged_regression(page, eventful, complaints):
+    page.goto("/")
+    expect(page.get_by_role("heading", level=1)).to_have_text("Needs attention")
+    expect(page.locator(".chart .trace")).to_have_count(2)
+
+    page.get_by_role("link", name="net.onnx").click()
+    expect(page.get_by_role("img", name="Nodes over time").locator(".legend")).to_contain_text("regression")
+    expect(page.get_by_role("img", name="Nodes removed by each pass")).to_contain_text("-15")
+    expect(page.get_by_role("link", name="Prefect run")).to_have_attribute(
+        "href", "http://localhost:4200/v2/runs/flow-run/0f0f"
+    )
+
+    page.get_by_role("link", name="Regressions").click()
+    page.get_by_label("Kind").select_option("nodes")
+    page.get_by_role("button", name="Filter").click()
+    expect(page.locator(".list li")).to_have_count(1)
+    expect(page.locator(".list li")).to_contain_text("Culprit: fuse / fuse_a. Changed: the code of fuse.")
+    page.get_by_placeholder("Note").fill("on it")
+    page.get_by_role("button", name="Acknowledge").click()
+    expect(page.locator(".list li")).to_contain_text("Note: on it")
+    assert ("nodes", "acknowledged") in states(eventful)
+
+
+def test_markup_stays_text(page, complaints):
+    page.goto("/models/2")
+    expect(page.get_by_role("heading", level=1)).to_have_text(MARKUP)
+    expect(page.get_by_role("img", name="Nodes removed by each pass")).to_contain_text(f"{MARKUP}fold")
+    assert page.locator("main img, .chart a").count() == 0
+
+
+def test_the_api_documents_itself_with_our_own_assets(page, complaints):
+    page.goto("/api/docs")
+    expect(page.get_by_text("/api/regressions/{regression_id}/accept")).to_be_visible()
+
+
+def test_a_page_of_another_origin_cannot_acknowledge(page, port, eventful):
+    before = states(eventful)
+    form = (
+        f'<form method="post" action="http://127.0.0.1:{port}/api/regressions/1/acknowledge"><button>Go</button></form>'
+    )
+    page.route(f"http://localhost:{port}/other", lambda route: route.fulfill(content_type="text/html", body=form))
+    page.goto(f"http://localhost:{port}/other")
+    with page.expect_response("**/acknowledge") as answer:
+        page.get_by_role("button").click()
+    assert answer.value.status == 403
+    assert states(eventful) == before
+
+
+def test_a_page_on_the_wall_says_when_it_is_out_of_date(page):
+    page.clock.install()
+    page.goto("/")
+    page.context.set_offline(True)
+    page.clock.fast_forward(61_000)
+    expect(page.get_by_role("alert")).to_contain_text("out of date")
+    page.context.set_offline(False)
+    page.clock.fast_forward(61_000)
+    expect(page.get_by_role("alert")).to_have_count(0)
