@@ -3,6 +3,10 @@ BIN := .venv/bin
 
 .PHONY: install run test lint
 
+run: install
+	$(BIN)/python -m zoosmith.demo demo/zoo
+	ZOOSMITH_HOME=demo/home $(BIN)/zoosmith run demo/zoo --out demo/optimized
+
 install: .venv/installed
 
 .venv/installed: pyproject.toml

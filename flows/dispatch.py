@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from prefect import get_client, runtime, task
+from prefect import State, get_client, runtime, task
 from prefect.cache_policies import NO_CACHE
-from prefect.client.schemas import filters
+from prefect.client.schemas.filters import FlowRunFilter, TaskRunFilter
 from prefect.client.schemas.objects import StateType
 from prefect.futures import as_completed
 from prefect.states import Crashed
@@ -66,7 +66,7 @@ def _receipt(future: Any, job: Job) -> Receipt:
 def _runner(settings: Settings) -> TaskRunner[Any]:
     if not settings.dask_scheduler:
         return ThreadPoolTaskRunner(settings.workers)
-    from prefect_dask import DaskTaskRunner
+    from prefect_dask.task_runners import DaskTaskRunner
 
     runner = DaskTaskRunner(address=settings.dask_scheduler)
     try:
@@ -78,13 +78,12 @@ def _runner(settings: Settings) -> TaskRunner[Any]:
 
 def _mark_orphans_crashed(run: str) -> None:
     """Dask gives a dead worker's model to another, but what that worker had begun would stay Running for ever."""
-    unfinished = {"type": {"any_": [StateType.PENDING, StateType.RUNNING]}}
-    crashed = Crashed(message="Its worker was lost.")
+    unfinished = {"state": {"type": {"any_": [StateType.PENDING, StateType.RUNNING]}}}
+    crashed: State[None] = Crashed(message="Its worker was lost.")
     with get_client(sync_client=True) as client:
-        children = filters.FlowRunFilter(parent_flow_run_id={"any_": [run]}, state=unfinished)
+        children = FlowRunFilter.model_validate({"parent_flow_run_id": {"any_": [run]}, **unfinished})
         for orphan in client.read_flow_runs(flow_run_filter=children):
-            its_tasks = filters.TaskRunFilter(flow_run_id={"any_": [orphan.id]}, state=unfinished)
-            task_runs = [each.id for each in client.read_task_runs(task_run_filter=its_tasks)]
-            for task_run in task_runs:
-                client.set_task_run_state(task_run, crashed.fresh_copy(), force=True)
+            its_tasks = TaskRunFilter.model_validate({"flow_run_id": {"any_": [orphan.id]}, **unfinished})
+            for task_run in client.read_task_runs(task_run_filter=its_tasks):
+                client.set_task_run_state(task_run.id, crashed.fresh_copy(), force=True)
             client.set_flow_run_state(orphan.id, crashed.fresh_copy(), force=True)

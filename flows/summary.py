@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any, Self
 from infra.history.records import Outcome, Publication, Status
 
 if TYPE_CHECKING:
+    from prefect import State
+
     from infra.history.regressions import Regression
 
 
@@ -54,6 +56,12 @@ class Summary:
     removed: list[str]
     """Models whose source is gone. Their results are kept."""
     regressions: list["Regression"]
+
+    @classmethod
+    def of(cls, state: "State[Any]") -> Self:
+        """A run that needs attention is Failed, and has a summary all the same. One that broke off raises its error."""
+        result = state.result(raise_on_failure=False)
+        return result if isinstance(result, cls) else state.result()
 
     @property
     def needs_attention(self) -> bool:

@@ -23,6 +23,8 @@ from tasks.record import record
 from tasks.request import Request
 from tasks.tidy import tidy
 
+_MISNAMED = "its name is not in UTF-8; rename it"
+
 
 @flow(name="optimize-zoo", flow_run_name="{zoo}", persist_result=False)
 def optimize_zoo(
@@ -49,7 +51,9 @@ def optimize_zoo(
     with recording(database, _describe(request, trigger)) as run_id:
         plan = discover(quote(request), cache)  # type: ignore[call-overload]
         ledger = _Ledger(plan, database, run_id)
-        ledger.enter(plan.unchanged, [Outcome(name, "removed", "stale") for name in plan.survey.removed])
+        misnamed = [Outcome(name, "failed", "withheld", error=_MISNAMED) for name in plan.survey.misnamed]
+        removed = [Outcome(name, "removed", "stale") for name in plan.survey.removed]
+        ledger.enter([*plan.unchanged, *map(Receipt, misnamed)], removed)
         if plan.pending:
             from flows.dispatch import dispatched  # it brings in the passes, which an unchanged zoo never needs
 
@@ -80,10 +84,10 @@ class _Ledger:
     def enter(self, receipts: Sequence[Receipt], removed: Sequence[Outcome] = ()) -> None:
         outcomes = [self._as_destination_has_it(receipt.outcome) for receipt in receipts]
         if outcomes or removed:
-            record(self._database, self._run_id, quote([*outcomes, *removed]))  # type: ignore[call-overload]
+            record(self._database, self._run_id, quote([*outcomes, *removed]))
         self.models += map(ModelSummary.of, outcomes)
         self.published |= {receipt.outcome.model: receipt.published_versions for receipt in receipts}
-        progress_listener.get()(len(self.models), len(self._survey.jobs))
+        progress_listener.get()(len(self.models), len(self._survey.jobs) + len(self._survey.misnamed))
 
     def _as_destination_has_it(self, outcome: Outcome) -> Outcome:
         is_stale = outcome.publication == "withheld" and outcome.model in self._survey.results

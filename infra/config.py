@@ -89,8 +89,8 @@ class Config(Section):
     @classmethod
     def read(cls, path: Path | None = None) -> Self:
         """Without a path, the working directory's file if there is one."""
-        if path is None and not (path := Path(FILE_NAME)).exists():
-            return cls()
+        if path is None:
+            return cls.read(Path(FILE_NAME)) if Path(FILE_NAME).exists() else cls()
         try:
             return cls.model_validate(tomllib.loads(path.read_text("utf-8-sig")), context=path.parent)
         except OSError as error:
@@ -114,7 +114,8 @@ class Config(Section):
 
     def layers(self) -> Iterator[tuple[str, ModelConfig]]:
         """Each table that can hold options, with the start of its keys."""
-        sections = {(): self, **{("zoos", name): zoo for name, zoo in self.zoos.items()}}
+        sections: dict[tuple[str, ...], Section] = {(): self}
+        sections |= {("zoos", name): zoo for name, zoo in self.zoos.items()}
         for key, section in sections.items():
             yield _dotted((*key, "")), section
             yield from ((_dotted((*key, "models", glob, "")), layer) for glob, layer in section.models.items())

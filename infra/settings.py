@@ -21,7 +21,7 @@ class Settings(BaseSettings):
     database_url: SecretStr | None = None
     config: _Folder | None = None
     """In place of the working directory's zoosmith.toml."""
-    cache_url: str | None = None
+    cache_url: Annotated[str, Field(pattern="^s3://.")] | None = None
     """An s3:// address at which several machines share the cache."""
     cache_limit: ByteSize = ByteSize(20 * 10**9)
     dask_scheduler: str | None = None

@@ -1,6 +1,7 @@
 """What we remember of files in storage, as cache records. To forget any of it costs only time."""
 
-from functools import cache as once
+import functools
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
@@ -9,6 +10,8 @@ from infra.cache import Cache, key_of
 from tasks.job import Published
 
 Kind = TypeVar("Kind")
+
+_adapter: Callable[[type], TypeAdapter[Any]] = functools.cache(TypeAdapter)
 
 
 def remember(cache: Cache, key: str, value: object) -> None:
@@ -29,8 +32,3 @@ def remember_published(cache: Cache, destination: str, name: str, published: Pub
 
 def recall_published(cache: Cache, destination: str, name: str, version: str | None) -> Published | None:
     return recall(cache, key_of("published", destination, name, version), Published) if version else None
-
-
-@once
-def _adapter(kind: type) -> TypeAdapter[Any]:
-    return TypeAdapter(kind)

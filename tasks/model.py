@@ -40,7 +40,7 @@ def pass_task(name: str, refresh: bool) -> Task[[str, Remote[Workshop], str, Opt
 
     run.__name__ = run.__qualname__ = name
     run.__doc__ = PASSES[name].summary
-    return cached_task(run).with_options(refresh_cache=refresh or None)
+    return cached_task(run).with_options(refresh_cache=True) if refresh else cached_task(run)
 
 
 @cached_task

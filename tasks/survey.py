@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import re
 from collections import defaultdict
 from dataclasses import dataclass
@@ -29,6 +30,8 @@ class Survey:
     jobs: list[Job]
     removed: list[str]
     """Models that have a result, and no longer a source."""
+    misnamed: list[str]
+    """Models whose names are not UTF-8, with those bytes escaped. Neither S3 nor a database can hold such a name."""
     sources: dict[str, Entry]
     results: dict[str, Entry]
     standing: Overrides
@@ -71,8 +74,10 @@ def survey(request: Request, cache: Cache) -> Survey:
             config=request.config_of(name, request.overrides),
         )
         for name in names
+        if name == _escaped(name)
     ]
-    return Survey(jobs, removed, sources, results, standing)
+    misnamed = [_escaped(name) for name in names if name != _escaped(name)]
+    return Survey(jobs, removed, misnamed, sources, results, standing)
 
 
 def adopt_options(request: Request, found: Survey) -> None:
@@ -104,6 +109,10 @@ def _below(outer: str, inner: str) -> str | None:
 def _is_model(name: str) -> bool:
     """Not if it is hidden, as are the `._model.onnx` that macOS leaves and all that is in `.git`."""
     return name.lower().endswith(".onnx") and not any(part.startswith(".") for part in name.split("/"))
+
+
+def _escaped(name: str) -> str:
+    return os.fsencode(name).decode(errors="backslashreplace")
 
 
 def _standing_options(destination: WritableStore) -> Overrides:

@@ -11,7 +11,7 @@ Digest = xxhash.xxh3_128
 
 def digest_of_file(path: Path) -> str:
     with open(path, "rb") as file:
-        return hashlib.file_digest(file, Digest).hexdigest()  # type: ignore[arg-type]
+        return hashlib.file_digest(file, Digest).hexdigest()
 
 
 def key_of(*parts: object) -> str:

@@ -108,10 +108,7 @@ def _run_flow(
 
         wait_for_server()
         progress_listener.set(lambda done, total: show(f"{done} of {total} models are done"))
-        result = optimize_zoo(zoo, out, models, overrides, replace, return_state=True).result(raise_on_failure=False)
-    if not isinstance(result, Summary):
-        raise result
-    return result
+        return Summary.of(optimize_zoo(zoo, out, models, overrides, replace, return_state=True))
 
 
 def _print_summary(summary: "Summary") -> None:

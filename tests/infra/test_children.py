@@ -1,0 +1,76 @@
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import pytest
+
+from infra.children import Dismissed, Limits, Remote, borrow, dismiss
+from infra.errors import ChildFailure
+from infra.machine import Floor, MemoryBudget
+from tests.services import wait_until
+
+_HANG = "__import__('ctypes').PyDLL(None).sleep(3600)"
+
+
+def evaluator(child, home):
+    """`call(eval, {})` runs the expression that was given to `create(str, ...)`."""
+    return Remote(child, Limits(600, 1 << 30), Floor(home), (KeyError,))
+
+
+def evaluate(remote, expression, how=Remote.call):
+    remote.create(str, expression)
+    return how(remote, eval, {})
+
+
+def test_a_child_is_used_again_only_while_nothing_unexpected_has_happened(tmp_path):
+    pids = []
+    for expression, error in (("{}[0]", KeyError), ("1 / 0", ChildFailure), ("{}[0]", KeyError)):
+        with borrow("reuse") as child, pytest.raises(error):
+            pids.append(child.process.pid)
+            evaluate(evaluator(child, tmp_path), expression)
+    dismiss("reuse")
+    assert pids[0] == pids[1] != pids[2] and not any(map(psutil.pid_exists, pids))
+
+
+def test_a_measurement_stops_the_other_children_and_does_not_wait_for_one_that_hangs(tmp_path):
+    started = tmp_path / "started"
+    with borrow("floor") as busy, borrow("floor") as measuring, ThreadPoolExecutor() as pool:
+        hanging = pool.submit(evaluate, evaluator(busy, tmp_path), f"open({str(started)!r}, 'w'), {_HANG}")
+        try:
+            wait_until(started.exists)
+            status = f"__import__('time').sleep(0.3) or __import__('psutil').Process({busy.process.pid}).status()"
+            assert evaluate(evaluator(measuring, tmp_path), status, Remote.call_alone) == psutil.STATUS_STOPPED
+            wait_until(lambda: psutil.Process(busy.process.pid).status() != psutil.STATUS_STOPPED)
+        finally:
+            dismiss("floor")
+        assert isinstance(hanging.exception(), Dismissed)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux lets a pipe kill its reader")
+def test_a_child_that_is_stuck_in_native_code_dies_with_its_parent(tmp_path):
+    kill_parent = f"__import__('os').kill(__import__('os').getppid(), 9), {_HANG}"
+    script = f"""
+import pathlib
+from infra.children import borrow
+from tests.infra.test_children import evaluate, evaluator
+with borrow("") as child:
+    print(child.process.pid, flush=True)
+    evaluate(evaluator(child, pathlib.Path({str(tmp_path)!r})), {kill_parent!r})
+"""
+    pid = int(subprocess.run([sys.executable, "-c", script], capture_output=True).stdout)
+    wait_until(lambda: pid not in [p.pid for p in psutil.process_iter(["status"]) if p.info["status"] != "zombie"])
+
+
+def test_models_wait_for_memory_and_one_too_large_runs_alone():
+    budget, admitted = MemoryBudget(), threading.Event()
+
+    def large():
+        with budget.reserve(200, total=100):
+            admitted.set()
+
+    with budget.reserve(40, total=100), budget.reserve(60, total=100):
+        threading.Thread(target=large).start()
+        assert not admitted.wait(0.2)
+    wait_until(admitted.is_set)

@@ -1,0 +1,132 @@
+import hashlib
+import io
+import json
+import os
+from urllib.parse import unquote, urlsplit
+
+import pytest
+
+from infra.errors import Changed, StorageError
+from infra.storage import open_store, open_writable
+from tests.services import Handler, on_every_s3, serving
+
+
+def check_contract(store):
+    name = "a b/c+é=%41.onnx"
+    assert store.listing() == {} and store.stat(name) is None and store.read(name) is None
+    first = store.replace(name, io.BytesIO(b"first"), None)
+    entry = store.listing()[name]
+    assert (entry.size, entry.version, store.version(name)) == (5, first, first)
+    assert b"".join(store.stream(entry)) == b"first"
+
+    store.replace(name, io.BytesIO(b"second"), first)
+    for outdated in (None, first):
+        with pytest.raises(Changed):
+            store.replace(name, io.BytesIO(b"third"), outdated)
+    with pytest.raises(Changed):
+        list(store.stream(entry))
+    assert store.read(name) == b"second"
+
+    store.write(name, io.BytesIO())
+    assert b"".join(store.stream(store.stat(name))) == b""
+    store.delete(name)
+    assert store.listing() == {}
+    with pytest.raises(Changed):
+        list(store.stream(entry))
+
+
+def test_a_folder_keeps_the_contract(tmp_path):
+    check_contract(open_writable(str(tmp_path / "new")))
+
+
+@on_every_s3
+def test_a_bucket_keeps_the_contract(bucket):
+    bucket.put("prefix-of-another/m.onnx", b"")
+    check_contract(open_writable(f"{bucket.url}/prefix/"))
+
+
+@on_every_s3
+def test_an_object_replaced_between_two_of_its_parts_is_noticed(bucket, monkeypatch):
+    monkeypatch.setattr("infra.storage.s3._PART_BYTES", 1000)
+    content, store = os.urandom(10_500), open_store(bucket.url)
+    bucket.put("m", content)
+    assert b"".join(store.stream(store.stat("m"))) == content
+    parts = store.stream(store.stat("m"))
+    next(parts)
+    bucket.put("m", content[::-1])
+    with pytest.raises(Changed):
+        list(parts)
+
+
+def test_a_listing_goes_past_its_first_page(bucket):
+    for index in range(1001):
+        bucket.put(f"zoo/{index}.onnx", b"")
+    assert len(open_store(f"{bucket.url}/zoo").listing()) == 1001
+
+
+def test_a_file_rewritten_with_its_old_size_and_time_has_a_new_version(tmp_path):
+    file, store = tmp_path / "m", open_store(str(tmp_path))
+    file.write_bytes(b"old")
+    before, stat = store.version("m"), file.stat()
+    while file.stat().st_ctime_ns == stat.st_ctime_ns:
+        file.write_bytes(b"new")
+        os.utime(file, ns=(stat.st_atime_ns, stat.st_mtime_ns))
+    assert store.version("m") != before
+
+
+def test_a_write_that_fails_halfway_leaves_the_old_file(tmp_path):
+    class Failing(io.BytesIO):
+        def read(self, size):
+            if chunk := super().read(size):
+                return chunk
+            raise OSError(28, "No space left on device")
+
+    store = open_writable(str(tmp_path))
+    store.write("m", io.BytesIO(b"old"))
+    with pytest.raises(StorageError, match="No space left"):
+        store.write("m", Failing(b"half"))
+    assert list(store.listing()) == ["m"] and store.read("m") == b"old"
+
+
+@pytest.fixture
+def hub(monkeypatch):
+    """Stands in for the Hub, with one repository: these files."""
+    files, commit = {"onnx/model a.onnx": b"large", "onnx/small.pb": b"small", "README.md": b""}, "c" * 40
+
+    def described(path):
+        oid, size = hashlib.sha256(files[path]).hexdigest(), len(files[path])
+        in_lfs = {"oid": "pointer", "lfs": {"oid": oid, "size": size, "pointerSize": 1}}
+        return {"type": "file", "path": path, "size": size, "oid": oid} | (in_lfs if path.endswith(".onnx") else {})
+
+    class Hub(Handler):
+        def do_GET(self):
+            match unquote(urlsplit(self.path).path).split("/")[1:]:
+                case ["api", "models", "owner", "repo", "tree", "main", *folder]:
+                    listed = [described(path) for path in files if path.startswith("/".join(folder))]
+                    self.answer(200, body=json.dumps(listed).encode())
+                case ["owner", "repo", "resolve", _, *parts] if (content := files.get("/".join(parts))) is not None:
+                    etag = hashlib.sha256(content).hexdigest()
+                    self.answer(200, [("ETag", f'"{etag}"'), ("X-Repo-Commit", commit)], content)
+                case ["owner", "repo", *_]:
+                    self.answer(404, [("X-Error-Code", "EntryNotFound")])
+                case _:
+                    self.answer(401, [("X-Error-Code", "RepoNotFound")])
+
+        do_HEAD = do_GET
+
+    with serving(Hub) as url:
+        monkeypatch.setenv("HF_ENDPOINT", url)
+        yield files
+
+
+def test_reads_a_folder_of_a_repository_on_the_hub(hub):
+    store = open_store("hf://owner/repo/onnx")
+    listing = store.listing()
+    assert listing == {name: store.stat(name) for name in ("model a.onnx", "small.pb")}
+    assert b"".join(store.stream(listing["model a.onnx"])) == b"large"
+    assert store.stat("absent") is None
+    hub["onnx/model a.onnx"] = b"newer"
+    with pytest.raises(Changed):
+        list(store.stream(listing["model a.onnx"]))
+    with pytest.raises(StorageError, match="does not exist, or needs a token"):
+        open_store("hf://owner/other").listing()

@@ -1,0 +1,26 @@
+"""Go wrong in every way, each on an operator of its own."""
+
+import ctypes
+
+from optimizer.rewrite import rule
+
+
+@rule("Sin")
+def crash(build, node):
+    ctypes.string_at(0)
+
+
+@rule("Tan")
+def hang(build, node):
+    ctypes.PyDLL(None).sleep(3600)  # in native code, and with the interpreter's lock held
+
+
+@rule("Sinh")
+def devour(build, node):
+    hoard = b"x" * (1 << 30)
+    ctypes.PyDLL(None).sleep(len(hoard))
+
+
+@rule("Cos")
+def miscompute(build, node):
+    return build.Cosh(node[0])

@@ -1,0 +1,131 @@
+"""What a destination holds, and when that may change."""
+
+import json
+
+import onnx
+import pytest
+
+from infra.errors import UsageError
+from tests.pipeline.zoos import cached, finish, models_in, statuses, value_of, write_model
+
+pytestmark = [pytest.mark.xdist_group("prefect"), pytest.mark.usefixtures("prefect")]
+
+
+def test_a_run_with_other_options_replaces_nothing_unless_told_to(site):
+    write_model(site.zoo / "m.onnx")
+    site.run()
+    before = models_in(site.out)
+    for options in ({"input_shapes": {"x": [1, 32]}}, {"verify": False}):
+        with pytest.raises(UsageError, match=r"made with other options .* --replace"):
+            site.run(**options)
+    assert cached(site.run(target="portable")) == {"m.onnx"}
+    assert models_in(site.out) == before
+
+    site.run(opset=18, replace=True)
+    assert onnx.load(site.out / "m.onnx").opset_import[0].version == 18
+    assert cached(site.run(opset=18)) == {"m.onnx"}
+    with pytest.raises(UsageError, match="opset = 18"):
+        site.run()
+
+
+def test_an_unverified_model_is_published_only_without_verification(site):
+    model = onnx.load(write_model(site.zoo / "m.onnx"))
+    model.graph.node[-1].domain = "ours"
+    model.opset_import.add(domain="ours", version=1)
+    onnx.save(model, site.zoo / "m.onnx")
+
+    withheld = site.run()
+    assert statuses(withheld) == {"m.onnx": "unverified"} and withheld["models"]["m.onnx"]["error"]
+    assert not site.out.exists()
+
+    published = site.run(verify=False)["models"]["m.onnx"]
+    assert (published["status"], published["error"]) == ("unverified", None)
+    assert site.report("m.onnx")["verification"] is None
+
+
+def test_a_deleted_or_damaged_result_is_put_back(site):
+    write_model(site.zoo / "m.onnx", 2, data_file="m.data")
+    site.run()
+    whole = models_in(site.out)
+    next(site.out.glob("*.data")).write_bytes(b"damaged")
+    (site.out / "m.onnx.report.json").unlink()
+
+    site.run()
+
+    assert models_in(site.out) == whole and site.report("m.onnx")["status"] == "optimized"
+
+
+def test_superseded_data_files_stay_for_a_week(site, monkeypatch):
+    write_model(site.zoo / "m.onnx", 1, data_file="m.data")
+    site.run()
+    (old,) = site.out.glob("*.data")
+    write_model(site.zoo / "m.onnx", 2, data_file="m.data")
+    site.run()
+    site.run()
+    assert old.exists()
+
+    monkeypatch.setattr("tasks.tidy.GRACE_SECONDS", 0)
+    site.run()
+
+    assert not old.exists() and value_of(site.out / "m.onnx") == 2
+
+
+def test_a_slow_run_does_not_replace_the_result_of_a_newer_source(site, bucket, relay, tmp_path):
+    """The slow run has checked its source, and its model is on its way, when a whole newer run comes between."""
+    places = f"{bucket.url}/zoo", f"{bucket.url}/out"
+    bucket.put("zoo/m.onnx", write_model(tmp_path / "old.onnx", 1).read_bytes())
+    uploads = []
+
+    def overtake(method, path):
+        if method == "PUT" and path.endswith("/out/m.onnx"):
+            uploads.append(path)
+            if len(uploads) == 1:
+                bucket.put("zoo/m.onnx", write_model(tmp_path / "new.onnx", 2).read_bytes())
+                site.run_command(*places)
+
+    relay.meddle = overtake
+    assert statuses(site.run(*places)) == {"m.onnx": "optimized"}
+    assert len(uploads) == 2
+    assert value_of(bucket.download("out", site.out) / "m.onnx") == 2
+
+
+def test_two_runs_of_one_zoo_at_once(site):
+    for value in (1, 2, 3):
+        write_model(site.zoo / f"{value}.onnx", value, data_file=f"{value}.data")
+    (site.zoo / "corrupt.onnx").write_bytes(b"not a model")
+
+    runs = [site.start("run", "zoo", "-o", "out", "--json") for _ in range(2)]
+
+    for result in [json.loads(finish(run, status=1)) for run in runs]:
+        assert [model["status"] for model in result["models"]] == ["optimized"] * 3 + ["failed"]
+    assert [value_of(site.out / f"{value}.onnx") for value in (1, 2, 3)] == [1, 2, 3]
+    assert site.rows("SELECT kind FROM regressions") == [("failure",)]
+    assert site.rows("SELECT count(*) FROM latencies") == [(3,)]
+
+
+_SLOW_DOWN = """
+@rule("Softsign")
+def slow_down(build, node):
+    x = node[0]
+    for _ in range(100):
+        x = build.Asinh(build.Atan(x))
+    nothing = build.Floor(build.Abs(build.Tanh(build.Atan(x))))
+    return build.Add(nothing, build.Div(node[0], build.Add(build.Abs(node[0]), build.constant(1, node[0].dtype))))
+"""
+
+
+def test_a_result_that_is_slower_than_its_original_is_not_published(site, saboteur):
+    write_model(site.zoo / "old.onnx", 1, op="Softsign")
+    site.command("run", "zoo", "-o", "out")
+    good = (site.out / "old.onnx").read_bytes()
+    write_model(site.zoo / "new.onnx", 2, op="Softsign")
+    with open(saboteur, "a") as file:
+        file.write(_SLOW_DOWN)
+
+    result = json.loads(site.command("run", "zoo", "-o", "out", "--json", status=1))
+
+    assert [model["publication"] for model in result["models"]] == ["stale", "stale"]
+    assert ("old.onnx", "latency") in {(each["model"], each["kind"]) for each in result["regressions"]}
+    assert (site.out / "old.onnx").read_bytes() == good
+    assert (site.out / "new.onnx").read_bytes() == (site.zoo / "new.onnx").read_bytes()
+    assert site.report("new.onnx")["status"] == "original"

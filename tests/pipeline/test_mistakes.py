@@ -1,0 +1,79 @@
+"""Ordinary mistakes get one line, before Prefect is started."""
+
+import pytest
+from click.testing import CliRunner
+
+from tests.pipeline.zoos import write_model
+from tests.services import free_port
+from zoosmith.cli import main
+
+
+def refusal(site, *arguments, status=2):
+    result = CliRunner().invoke(main, ["run", *arguments], catch_exceptions=False)
+    assert result.exit_code == status and len(result.output.splitlines()) == 1, result.output
+    assert not (site.home / "prefect").exists()
+    return result.output
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("nowhere -o out", "no such folder"),
+        ("zoo/m.onnx -o out", "it is a file"),
+        ("empty -o out", "no .onnx file"),
+        ("zoo", "--out"),
+        ("zoo -o zoo/", "never overwritten"),
+        ("zoo -o .", "among the sources"),
+        ("zoo -o other", "m.onnx is not a result"),
+        ("zoo -o zoo/m.onnx", "Not a directory"),
+        ("zoo -o hf://owner/repo", "can only be read"),
+        ("gs://bucket/zoo -o out", "is not a folder, s3://"),
+        ("hf://repo -o out", "hf://owner/repo"),
+        ("zoo -o out --model n.onnx", "matches 'n.onnx'"),
+    ],
+)
+def test_wrong_places(site, tmp_path, arguments, cause):
+    for name in ("zoo/m.onnx", "zoo/zoo/m.onnx", "other/m.onnx"):
+        write_model(tmp_path / name)
+    (tmp_path / "empty").mkdir()
+    assert cause in refusal(site, *arguments.split())
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "cause"),
+    [
+        ("ZOOSMITH_WORKERS", "many", "ZOOSMITH_WORKERS"),
+        ("ZOOSMITH_CACHE_URL", "some/folder", "ZOOSMITH_CACHE_URL"),
+        ("ZOOSMITH_DASK_SCHEDULER", "tcp://127.0.0.1:8786", "needs ZOOSMITH_CACHE_URL"),
+        ("ZOOSMITH_CONFIG", "missing.toml", "cannot read"),
+    ],
+)
+def test_wrong_settings(site, monkeypatch, name, value, cause):
+    monkeypatch.setenv(name, value)
+    assert cause in refusal(site, "zoo", "-o", "out")
+
+
+def test_a_misspelt_rule_in_the_configuration(site, tmp_path):
+    (tmp_path / "zoosmith.toml").write_text("[models.'*.onnx']\nskip = ['fold_konstants']")
+    assert "models.\"*.onnx\".skip: no pass or rule is called 'fold_konstants'" in refusal(site, "zoo", "-o", "out")
+
+
+def test_wrong_buckets(site, bucket, relay, monkeypatch):
+    write_model(site.zoo / "m.onnx")
+    assert "NoSuchBucket" in refusal(site, f"{bucket.url}-not/zoo", "-o", "out")
+    assert "NoSuchBucket" in refusal(site, "zoo", "-o", f"{bucket.url}-not")
+    assert "not a valid name" in refusal(site, "s3://my bucket", "-o", "out")
+    assert "no .onnx file" in refusal(site, bucket.url, "-o", "out")
+    relay.meddle = lambda method, path: 403
+    assert "AWS_ACCESS_KEY_ID" in refusal(site, bucket.url, "-o", "out")
+    monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{free_port()}")
+    assert "Could not connect" in refusal(site, bucket.url, "-o", "out", status=1)
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    assert "no credentials" in refusal(site, bucket.url, "-o", "out")
+
+
+def test_a_prefect_server_that_is_not_there(site, monkeypatch):
+    write_model(site.zoo / "m.onnx")
+    monkeypatch.setenv("PREFECT_API_URL", f"http://127.0.0.1:{free_port()}/api")
+    assert "Prefect server does not answer" in site.command("run", "zoo", "-o", "out", status=1)

@@ -1,0 +1,165 @@
+"""The main job, and what is cached of it."""
+
+import shutil
+import sqlite3
+
+import numpy as np
+import onnx
+import pytest
+
+from optimizer.pipeline import PASSES
+from tests.pipeline.zoos import cached, models_in, settled_runs, statuses, value_of, write_model
+from tests.services import on_every_s3
+from zoosmith.demo import write_demo_zoo
+
+pytestmark = pytest.mark.xdist_group("prefect")
+
+
+def test_runs_on_its_own_server_from_a_folder_with_the_users_own_modules(site, tmp_path):
+    for name in ("tasks.py", "optimizer.py", "infra.py", "flows/__init__.py"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text("raise SystemExit('the wrong module was imported')")
+    write_demo_zoo(site.zoo)
+
+    printed = site.command("run", "zoo", "--out", "out")
+
+    assert "3 optimized" in printed and "vision/classifier.onnx" in printed
+    assert site.rows("SELECT count(*) FROM latencies") == [(3,)]
+    recorded = sqlite3.connect(site.home / "prefect" / "prefect.db").execute("SELECT name, state_name FROM task_run")
+    tasks = recorded.fetchall()
+    assert {state for _, state in tasks} <= {"Completed", "Cached"}
+    assert [(sum(name in PASSES for name, _ in tasks),)] == site.rows("SELECT count(*) FROM pass_runs")
+    assert {"discover", "fetch", "verify", "measure", "publish", "record", "tidy"} <= {name for name, _ in tasks}
+    assert "Traceback" not in (site.home / "prefect" / "server.log").read_text()
+
+
+@on_every_s3
+def test_goes_from_bucket_to_bucket_and_then_downloads_nothing(site, prefect, bucket, relay):
+    write_model(site.zoo / "a b+c=é.onnx", 2)
+    write_model(site.zoo / "deep/model.onnx", 3, data_file="weights.bin")
+    (site.zoo / "deep/test_data_set_0").mkdir()
+    sample = onnx.numpy_helper.from_array(np.ones((7, 32), np.float32), "x")
+    onnx.save_tensor(sample, site.zoo / "deep/test_data_set_0/input_0.pb")
+    bucket.upload(site.zoo, "models")
+    places = f"{bucket.url}/models", f"{bucket.url}/optimized"
+
+    first = site.run(*places)
+    assert statuses(first) == {"a b+c=é.onnx": "optimized", "deep/model.onnx": "optimized"}
+    assert {(model["nodes_before"], model["nodes_after"]) for model in first["models"].values()} == {(4, 2)}
+    bucket.download("optimized", site.out)
+    assert (value_of(site.out / "a b+c=é.onnx"), value_of(site.out / "deep/model.onnx")) == (2, 3)
+    assert "test_data_set_0" in site.report("deep/model.onnx")["verification"]["inputs"][0]
+
+    relay.requests.clear()
+    second = site.run(*places)
+    assert cached(second) == first["models"].keys()
+    assert [(method, "list-type=2" in path) for method, path in relay.requests] == [("GET", True)] * 2
+    assert {name for name, _ in settled_runs(prefect, site.last_flow_run)} == {places[0], "discover", "record", "tidy"}
+    assert site.rows("SELECT count(*) FROM outcomes") == [(4,)]
+
+
+def test_command_line_and_cold_warm_and_half_cached_flows_give_the_same_bytes(site, prefect, tmp_path):
+    write_demo_zoo(site.zoo)
+    for model in site.zoo.rglob("*.onnx"):
+        alone = tmp_path / "alone" / model.relative_to(site.zoo)
+        alone.parent.mkdir(parents=True, exist_ok=True)
+        site.command("optimize", model, "-o", alone, "--opset", "20", "--no-verify")
+    expected = models_in(tmp_path / "alone")
+
+    assert not cached(site.run(out="cold", opset=20))
+    assert len(cached(site.run(out="warm", opset=20))) == 3
+    for record in sorted((site.home / "cache/records").iterdir(), key=lambda path: path.name)[::2]:
+        record.unlink()
+    site.run(out="out", opset=20)
+    assert {each["cached"] for each in site.report("text/encoder.onnx")["passes"]} == {True, False}
+    for out in ("cold", "warm", "out"):
+        assert models_in(tmp_path / out) == expected
+
+
+def test_an_edit_to_a_pass_reruns_it_and_what_its_output_changes(site, prefect, saboteur):
+    def computed(name):
+        return [each["name"] for each in site.report(name)["passes"] if not each["cached"]]
+
+    write_model(site.zoo / "touched.onnx", op="Softsign")
+    write_model(site.zoo / "untouched.onnx")
+    site.run_command()
+    with open(saboteur, "a") as file:
+        file.write("@rule('Softsign')\ndef spell_out(build, node):\n")
+        file.write("    return build.Div(node[0], build.Add(build.Abs(node[0]), build.constant(1, node[0].dtype)))\n")
+    before = (site.out / "untouched.onnx").stat().st_mtime_ns
+
+    (regression,) = site.run_command(status=1)["regressions"]
+
+    assert (regression["model"], regression["kind"], regression["rule"]) == ("touched.onnx", "nodes", "spell_out")
+    assert regression["changes"] == ["the code of saboteur"]
+    assert computed("untouched.onnx") == ["saboteur"]
+    assert (site.out / "untouched.onnx").stat().st_mtime_ns == before
+    assert computed("touched.onnx")[0] == "saboteur" and computed("touched.onnx")[-1] == "finish"
+    assert {("verify", "Cached"), ("verify", "Completed")} <= settled_runs(prefect, site.last_flow_run)
+
+
+def test_whatever_could_change_a_result_is_in_its_key(site, prefect, tmp_path):
+    write_model(site.zoo / "m.onnx", 1, data_file="m.data")
+    config = tmp_path / "zoosmith.toml"
+    site.run()
+
+    (site.zoo / "m.data").write_bytes((np.eye(32, dtype=np.float32) * 5).tobytes())
+    assert not cached(site.run())
+    assert value_of(site.out / "m.onnx") == 5
+
+    fired = [rule for each in site.report("m.onnx")["passes"][1:-1] for rule in each["rule_counts"]]
+    config.write_text(f"skip = {fired}")
+    site.run()
+    passes = site.report("m.onnx")["passes"]
+    assert passes[0]["cached"] and not {rule for each in passes for rule in each["rule_counts"]} & set(fired)
+
+    config.write_text("[models.'*.onnx']\nsizes = {n = [11, 13]}")
+    assert not cached(site.run())
+    report = site.report("m.onnx")
+    assert all(each["cached"] for each in report["passes"]) and "11" in report["verification"]["inputs"][0]
+
+    config.write_text("input_shapes = {x = [4, 32]}")
+    site.run()
+    assert onnx.load(site.out / "m.onnx").graph.input[0].type.tensor_type.shape.dim[0].dim_value == 4
+
+
+def test_runs_only_the_named_models_of_a_configured_zoo(site, prefect, tmp_path):
+    for name in ("a/model.onnx", "b/model.onnx", "a/draft.onnx"):
+        write_model(site.zoo / name)
+    (tmp_path / "zoosmith.toml").write_text("[zoos.main]\nsource='zoo'\ndestination='out'\nexclude=['**/draft.onnx']")
+
+    assert statuses(site.run("main", None, models=["a"])) == {"a/model.onnx": "optimized"}
+    assert models_in(site.out).keys() == {"a/model.onnx"}
+    assert site.rows("SELECT name FROM zoos") == [("main",)]
+
+
+def test_an_odd_but_ordinary_zoo(site, prefect):
+    write_model(site.zoo / "ONE.ONNX", 2)
+    write_model(site.zoo / "a/model.onnx", 3, data_file="shared.bin")
+    shutil.copy(site.zoo / "a/model.onnx", site.zoo / "a/twin {0} [b].onnx")
+    write_model(site.zoo / "b/model.onnx", 4)
+    (site.zoo / "._ONE.ONNX").write_bytes(b"left by macOS")
+    (site.zoo / "b/up").symlink_to(site.zoo)
+    (site.zoo / "broken.onnx").symlink_to("nowhere")
+    write_model(site.zoo / "caf\udce9.onnx")
+    values = {"ONE.ONNX": 2, "a/model.onnx": 3, "a/twin {0} [b].onnx": 3, "b/model.onnx": 4}
+    inside = site.zoo / "optimized"
+
+    first = site.run(out=inside)
+    assert statuses(first) == dict.fromkeys(values, "optimized") | {"broken.onnx": "failed", "caf\\xe9.onnx": "failed"}
+    assert {name: value_of(inside / name) for name in values} == values
+    assert "UTF-8" in first["models"]["caf\\xe9.onnx"]["error"]
+
+    (site.zoo / "b/model.onnx").unlink()
+    second = site.run(out=inside)
+    assert cached(second) == values.keys() - {"b/model.onnx"}
+    assert second["removed"] == ["b/model.onnx"] and value_of(inside / "b/model.onnx") == 4
+
+
+def test_the_flows_form_describes_every_parameter():
+    from flows.zoo import optimize_zoo
+
+    schema = optimize_zoo.parameters.model_dump_for_openapi()
+    fields = schema["properties"] | schema["definitions"]["Overrides"]["properties"]
+    assert schema["required"] == ["zoo"]
+    assert [name for name, field in fields.items() if not field.get("description")] == []

@@ -1,0 +1,134 @@
+"""Small zoos, and two ways of running the flow on them: in this process, which is quicker, and as a user does."""
+
+import json
+import shutil
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+import optimizer
+from infra.config import Overrides
+from optimizer.runtime import open_session
+from tests.models import parse
+from tests.services import PATIENCE, wait_until
+
+ZOOSMITH = Path(sys.executable).with_name("zoosmith")
+
+
+def write_model(path, value=1.0, op="Relu", data_file=None, width=32):
+    """The Identity and the Transpose are there to be optimized away. `value` tells one version from another."""
+    graph = f"(float[n, {width}] x) => (float[n, {width}] y) {{ t = Transpose(w) m = MatMul(x, t) i = Identity(m) y = {op}(i) }}"
+    model = parse(graph, w=np.eye(width, dtype=np.float32) * value)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if data_file:
+        (path.parent / data_file).unlink(missing_ok=True)
+    onnx.save(model, path, "protobuf", save_as_external_data=bool(data_file), location=data_file)
+    return path
+
+
+def value_of(path):
+    """Which version of `write_model`'s model this is, by running it."""
+    session = open_session(path, optimize=False)
+    return session.run(None, {"x": np.ones((1, session.get_inputs()[0].shape[1]), np.float32)})[0][0, 0]
+
+
+def models_in(folder):
+    """The bytes of all files but the reports, which hold times."""
+    files = (path for path in folder.rglob("*") if path.is_file() and not path.name.endswith(".json"))
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
+
+
+def copy_of_product(folder):
+    root = Path(optimizer.__file__).parent.parent
+    for package in ("zoosmith", "flows", "tasks", "optimizer", "infra"):
+        shutil.copytree(root / package, folder / package)
+    shutil.copy(Path(__file__).with_name("saboteur.py"), folder / "optimizer" / "passes")
+    with open(folder / "optimizer" / "pipeline.py", "a") as pipeline:
+        pipeline.write(
+            "from optimizer.passes import saboteur\n"
+            "STAGES = (STAGES[0], once(saboteur), *STAGES[1:])\n"
+            "PASSES['saboteur'] = STAGES[1].passes[0]\n"
+        )
+    return folder
+
+
+def settled_runs(prefect, flow_run_id):
+    """The states of a zoo's flow runs and task runs, by name, once none is Running."""
+    from prefect.client.schemas.filters import FlowRunFilter, TaskRunFilter
+
+    def settled():
+        flows = prefect.read_flow_runs(flow_run_filter=FlowRunFilter(parent_flow_run_id={"any_": [flow_run_id]}))
+        runs = [prefect.read_flow_run(flow_run_id), *flows]
+        for flow in runs.copy():
+            runs += prefect.read_task_runs(task_run_filter=TaskRunFilter(flow_run_id={"any_": [flow.id]}))
+        is_settled = all(run.state.is_final() for run in runs) and "tidy" in {run.name for run in runs}
+        return is_settled and {(run.name, run.state.name) for run in runs}
+
+    return wait_until(settled, "every run to end")
+
+
+class Site:
+    def __init__(self, folder):
+        self.home, self.zoo, self.out = folder / "home", folder / "zoo", folder / "out"
+        self.zoo.mkdir()
+
+    def run(self, zoo="zoo", out="out", models=(), replace=False, **options):
+        """The JSON of `zoosmith run`, with the models by name."""
+        from flows.summary import Summary
+        from flows.zoo import optimize_zoo
+
+        overrides = Overrides(**{"measure_latency": False} | options)
+        state = optimize_zoo(str(zoo), out and str(out), list(models), overrides, replace, return_state=True)
+        return _by_name(Summary.of(state).as_json())
+
+    def start(self, *arguments, **options):
+        command = [ZOOSMITH, *map(str, arguments)]
+        return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options)
+
+    def command(self, *arguments, status=0, **options):
+        """Returns what it printed: to standard output or, if nothing, to standard error."""
+        return finish(self.start(*arguments, **options), status)
+
+    def run_command(self, zoo="zoo", out="out", *arguments, **options):
+        return _by_name(
+            json.loads(self.command("run", zoo, "-o", out, "--json", "--no-latency", *arguments, **options))
+        )
+
+    def report(self, name):
+        return json.loads((self.out / f"{name}.report.json").read_text())
+
+    def rows(self, query):
+        with closing(sqlite3.connect(self.home / "history.db")) as database:
+            return database.execute(query).fetchall()
+
+    @property
+    def last_flow_run(self):
+        return self.rows("SELECT prefect_run_id FROM runs ORDER BY id")[-1][0]
+
+
+def finish(process, status=0):
+    try:
+        output, errors = process.communicate(timeout=2 * PATIENCE)
+    finally:
+        process.kill()
+    assert process.returncode == status, output + errors
+    assert "Traceback" not in errors
+    assert not (output and errors), errors
+    return output or errors
+
+
+def statuses(result):
+    return {name: model["status"] for name, model in result["models"].items()}
+
+
+def cached(result):
+    return {name for name, model in result["models"].items() if model["cached"]}
+
+
+def _by_name(result):
+    return result | {"models": {model["name"]: model for model in result["models"]}}
