@@ -1,7 +1,7 @@
 """Zoos and their runs."""
 
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Literal
 
 import sqlalchemy as sa
@@ -10,7 +10,7 @@ from infra.history.database import reads
 from infra.history.filters import Filter
 from infra.history.rows import columns_of
 from infra.history.runs import has_fallen_silent
-from infra.history.schema import outcomes, results, runs, zoos
+from infra.history.schema import now, outcomes, results, runs, zoos
 
 
 @dataclass(frozen=True)
@@ -56,10 +56,11 @@ def find_runs(connection: sa.Connection, only: Filter, limit: int | None = None)
 
 
 @reads
-def daily_totals(connection: sa.Connection) -> list[RunSummary]:
-    """Each zoo's last finished run of each day, oldest first."""
-    last = sa.select(sa.func.max(runs.c.id)).where(runs.c.nodes_after.is_not(None))
-    query = _RUNS.where(runs.c.id.in_(last.group_by(runs.c.zoo_id, sa.func.date(runs.c.started_at))))
+def totals_over_time(connection: sa.Connection) -> list[RunSummary]:
+    """Oldest first: each zoo's last run of each day, and all of the past two days, if they have totals."""
+    has_totals = runs.c.nodes_after.is_not(None)
+    daily = sa.select(sa.func.max(runs.c.id)).where(has_totals).group_by(runs.c.zoo_id, sa.func.date(runs.c.started_at))
+    query = _RUNS.where(has_totals, runs.c.id.in_(daily) | (runs.c.started_at > now() - timedelta(days=2)))
     return [RunSummary(*row) for row in connection.execute(query.order_by(runs.c.id))]
 
 

@@ -1,7 +1,7 @@
 """Figures for plotly.js, as plain data. The page turns each `--name` into that colour of its theme."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from html import escape
 from itertools import cycle
 from typing import Any
@@ -15,23 +15,14 @@ Figure = dict[str, Any]
 
 def trend(runs: Sequence[RunSummary]) -> Figure | None:
     """Of all zoos together, each as its latest run left it."""
-    latest: dict[int, RunSummary] = {}
-    days: dict[str, dict[str, float]] = defaultdict(dict)
-    for run in runs:
-        latest[run.zoo_id] = run
-        for figure in ("nodes", "bytes"):
-            before, after = (
-                sum(getattr(one, f"{figure}_{end}") for one in latest.values()) for end in ("before", "after")
-            )
-            days[f"{run.started_at:%Y-%m-%d}"][figure] = 1 - after / before if before else 0
-    if not days:
+    if not runs:
         return None
     lines = [
-        _line(name, list(days), [day[figure] for day in days.values()], colour, hovertemplate="%{y:.1%}")
+        _line(name, _times(runs), list(_shares_saved(runs, figure)), colour, hovertemplate="%{y:.1%}")
         for figure, name, colour in (("nodes", "Nodes removed", "--accent"), ("bytes", "Bytes saved", "--second"))
     ]
     lines[0] |= {"fill": "tozeroy", "fillcolor": "--accent-wash"}
-    return {"data": lines, "layout": {"xaxis": _days(list(days)), "yaxis": {"tickformat": ".0%"}}}
+    return {"data": lines, "layout": {"xaxis": _time_axis(runs), "yaxis": {"tickformat": ".0%"}}}
 
 
 def over_time(entries: Sequence[Entry]) -> dict[str, Figure | None]:
@@ -101,7 +92,7 @@ def _figure_over_time(
     data += _marks("regression", regressed, [getattr(entry, f"{figure}_after") for entry in regressed], "circle")
     data += _marks("fault", faults, [0] * len(faults), "x")
     y_axis = {"tickformat": tick_format, "ticksuffix": tick_suffix}
-    return {"data": data, "layout": {"xaxis": _days(_times(entries)), "yaxis": y_axis}}
+    return {"data": data, "layout": {"xaxis": _time_axis(entries), "yaxis": y_axis}}
 
 
 def _line(name: str, times: list[str], values: Sequence[float | None], colour: str, **more: Any) -> Figure:
@@ -125,16 +116,22 @@ def _linked(entries: Sequence[Entry]) -> Figure:
     return {"customdata": [entry.run_id for entry in entries], "hovertemplate": "%{text}"}
 
 
-def _days(times: list[str]) -> Figure:
-    """Left alone, the axis of a short history counts milliseconds."""
-    return {
-        "type": "date",
-        **({"dtick": 86_400_000, "tickformat": "%b %-d"} if len({time[:10] for time in times}) < 5 else {}),
-    }
+def _shares_saved(runs: Sequence[RunSummary], figure: str) -> Iterator[float]:
+    before, after = {}, {}
+    for run in runs:
+        before[run.zoo_id], after[run.zoo_id] = getattr(run, f"{figure}_before"), getattr(run, f"{figure}_after")
+        yield 1 - sum(after.values()) / total if (total := sum(before.values())) else 0
 
 
-def _times(entries: Sequence[Entry]) -> list[str]:
-    return [f"{entry.started_at:%Y-%m-%d %H:%M:%S}" for entry in entries]
+def _time_axis(points: Sequence[Entry | RunSummary]) -> Figure:
+    """Left alone, the axis of a single point counts milliseconds."""
+    if len(points) > 1:
+        return {"type": "date"}
+    return {"type": "date", "tickvals": _times(points), "tickformat": "%b %-d, %H:%M"}
+
+
+def _times(points: Sequence[Entry | RunSummary]) -> list[str]:
+    return [f"{point.started_at:%Y-%m-%d %H:%M:%S}" for point in points]
 
 
 def _text(text: str) -> str:

@@ -12,7 +12,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from infra.history.earnings import zoo_pass_totals
 from infra.history.filters import Filter
-from infra.history.overview import daily_totals, zoo_names
+from infra.history.overview import totals_over_time, zoo_names
 from infra.history.records import KINDS, LIVE_STATES, STATES
 from infra.history.regressions import accept, acknowledge, count_regressions, find_regressions
 from infra.history.schema import now
@@ -52,7 +52,7 @@ def overview(request: Request, database: History) -> Response:
         "overview.html",
         status=current_status(database, request.app.state.schedule()),
         regressions=find_regressions(database, Filter(states=["open"], one_off=False), _ON_THE_FRONT),
-        trend=charts.trend(daily_totals(database)),
+        trend=charts.trend(totals_over_time(database)),
     )
 
 
