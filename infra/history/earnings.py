@@ -37,7 +37,7 @@ class PassTotal:
 
 @reads
 def zoo_pass_totals(connection: sa.Connection, only: Filter) -> list[PassTotal]:
-    """Over each model's last regular run."""
+    """Over each model's last run."""
     return pass_totals(connection, sa.select(outcomes.c.result_id).where(only.of_last_outcomes()))
 
 

@@ -29,7 +29,6 @@ class Filter:
     pass_name: str | None = None
     """Or a rule's."""
     states: Collection[State] = ()
-    one_off: bool | None = None
     since: date | None = None
     until: date | None = None
     """Both days count. They are UTC's."""
@@ -59,8 +58,6 @@ class Filter:
             yield regressions.c.kind.in_(self.kinds)
         if self.states:
             yield regressions.c.state.in_(self.states)
-        if self.one_off is not None:
-            yield regressions.c.one_off == self.one_off
         if self.pass_name:
             yield sa.or_(regressions.c.pass_name == self.pass_name, regressions.c.rule == self.pass_name)
 

@@ -1,5 +1,6 @@
 """Compares a result with its model's baselines: opens and resolves regressions, and keeps the best as the baseline."""
 
+import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -21,15 +22,17 @@ def judge(
     connection: sa.Connection, model_id: int, run_id: int, result_id: int, outcome: Outcome, is_slower: SlowerTest
 ) -> None:
     live = regressions.select().where(regressions.c.model_id == model_id, regressions.c.state.in_(LIVE_STATES))
-    bases = baselines.select().filter_by(model_id=model_id)
+    run = _run(connection, run_id)
+    variant = json.dumps(run.options, sort_keys=True) if run.options else ""
     case = _Case(
         connection,
         model_id,
-        run_id,
+        run,
+        variant,
         outcome,
         _load(connection, result_id),
-        live={(row.kind, row.subject): row for row in connection.execute(live.filter_by(one_off=outcome.one_off))},
-        baselines={(row.kind, row.context): row.result_id for row in connection.execute(bases)},
+        live={(row.kind, row.subject): row for row in connection.execute(live)},
+        baselines=_baselines(connection, model_id, variant),
     )
     if outcome.status == "removed":
         case.resolve(*(kind for kind, _ in case.live))
@@ -44,7 +47,8 @@ def judge(
 class _Case:
     connection: sa.Connection
     model_id: int
-    run_id: int
+    run: Any
+    variant: str
     outcome: Outcome
     result: Result
     live: dict[tuple[Kind, str], Any]
@@ -72,14 +76,14 @@ class _Case:
             return
         raised = _load(self.connection, live.result_id) if live and live.context == context else None
         if raised or measure.may_open(self.result, baseline, bool(self._changes(baseline))):
-            pass_name, rule = culprit(self.connection, measure.kind, baseline, self.result, self._run(self.run_id))
+            pass_name, rule = culprit(self.connection, measure.kind, baseline, self.result, self.run)
             facts = {**measure.facts(self.result, baseline), "pass_name": pass_name, "rule": rule, "context": context}
             worsened = raised is None or measure.is_worse(self.result, raised)
             self._raise(measure.kind, "", baseline, facts, worsened=worsened)
 
     def resolve(self, *kinds: Kind) -> None:
         if over := [row.id for (kind, _), row in self.live.items() if kind in kinds]:
-            resolve(self.connection, regressions.c.id.in_(over))
+            resolve(self.connection, over)
 
     def _faults(self) -> Iterator[tuple[Kind, str, dict[str, Any]]]:
         if self.outcome.error:
@@ -97,29 +101,39 @@ class _Case:
     ) -> None:
         """One that is live is not raised again, unless it has `worsened`: acknowledging a slip does not cover more."""
         live = self.live.pop((kind, subject), None)
-        facts = {"context": "", "result_id": self.result.id, **facts}
+        facts = {"context": "", "variant": self.variant, "result_id": self.result.id, **facts}
         if live is None or worsened:
             facts |= {"state": "open", "changes": self._changes(baseline), "opened_at": now()}
-            facts |= {"run_id": self.run_id, "reported_run_id": None}
+            facts |= {"run_id": self.run.id, "reported_run_id": None}
         if live is None:
-            key = {"model_id": self.model_id, "kind": kind, "subject": subject, "one_off": self.outcome.one_off}
+            key = {"model_id": self.model_id, "kind": kind, "subject": subject}
             self.connection.execute(regressions.insert(), key | facts)
         else:
             self.connection.execute(regressions.update().filter_by(id=live.id).values(facts))
 
     def _promote(self, kind: Kind, context: str) -> None:
-        if self.outcome.publication == "published" and not self.outcome.one_off:
-            set_baseline(self.connection, self.model_id, kind, context, self.result.id)
+        if self.outcome.publication == "published":
+            set_baseline(self.connection, self.model_id, kind, context, self.variant, self.result.id)
 
     def _baseline(self, kind: Kind, context: str) -> Result | None:
         result_id = self.baselines.get((kind, context))
         return None if result_id is None else _load(self.connection, result_id)
 
     def _changes(self, baseline: Result | None) -> list[str]:
-        return changes(baseline, self._run(baseline.run_id), self.result, self._run(self.run_id)) if baseline else []
+        return changes(baseline, _run(self.connection, baseline.run_id), self.result, self.run) if baseline else []
 
-    def _run(self, run_id: int) -> Any:
-        return self.connection.execute(runs.select().filter_by(id=run_id)).one()
+
+def _baselines(connection: sa.Connection, model_id: int, variant: str) -> dict[tuple[Kind, str], int]:
+    """A run with options of its own is held to the others' baselines until it has its own, and never sets theirs."""
+    query = (
+        baselines.select().filter_by(model_id=model_id).order_by(baselines.c.variant == variant, baselines.c.result_id)
+    )
+    rows = connection.execute(query if variant else query.filter_by(variant=variant))
+    return {(row.kind, row.context): row.result_id for row in rows}
+
+
+def _run(connection: sa.Connection, run_id: int) -> Any:
+    return connection.execute(runs.select().filter_by(id=run_id)).one()
 
 
 _RESULT = (

@@ -16,8 +16,7 @@ from infra.history.judgement import judge
 from infra.history.latencies import latency_id
 from infra.history.records import Outcome, SlowerTest
 from infra.history.redaction import redact, redact_json
-from infra.history.regressions import resolve
-from infra.history.schema import models, outcomes, regressions, results, runs, storable
+from infra.history.schema import models, outcomes, results, runs, storable
 
 _BATCH = 1000  # well within both engines' limits on a statement's parameters
 
@@ -41,20 +40,19 @@ def _record(connection: sa.Connection, run_id: int, by_name: dict[str, Outcome],
         identity = identities[model.id]
         result_id = known.get(identity) if outcome.cached or outcome.status == "removed" else None
         result_id = result_id or _insert_result(connection, run_id, identity, outcome)
-        told = {name: getattr(outcome, name) for name in ("publication", "cached", "one_off", "seconds")}
+        told = {"publication": outcome.publication, "cached": outcome.cached, "seconds": outcome.seconds}
         rows.append({"model_id": model.id, "run_id": run_id, "result_id": result_id, **told})
-        is_latest = not outcome.one_off and (model.last_run_id or 0) < run_id  # a later run's word stands
-        if outcome.one_off or (is_latest and (result_id, outcome.publication) != (model.result_id, model.publication)):
+        if (model.last_run_id or 0) > run_id:
+            continue  # a later run has overtaken this one, and its word stands
+        if (result_id, outcome.publication) != (model.result_id, model.publication):
             judge(connection, model.id, run_id, result_id, outcome, is_slower)
-        if is_latest:
-            current.append(model.id)
-            if outcome.publication == "published" and outcome.after:
-                published.append(model.id)
+        current.append(model.id)
+        if outcome.publication == "published" and outcome.after:
+            published.append(model.id)
 
     _insert(connection, outcomes, rows)
     connection.execute(models.update().where(models.c.id.in_(current)).values(last_run_id=run_id))
     connection.execute(models.update().where(models.c.id.in_(published)).values(published_run_id=run_id))
-    resolve(connection, regressions.c.model_id.in_(current), regressions.c.one_off, regressions.c.run_id < run_id)
 
 
 def _unrecorded_models(connection: sa.Connection, run_id: int, names: list[str]) -> Sequence[Any]:

@@ -46,7 +46,7 @@ class Run:
     fingerprints: Mapping[str, str] = field(default_factory=dict)
     """Of each pass's own code, by its name, and of the code under all passes, as "core"."""
     options: Mapping[str, Any] = field(default_factory=dict)
-    """As JSON."""
+    """Those given for this run on top of the configuration, as JSON. Each set of them has its own baselines."""
     prefect_run_id: str | None = None
 
 
@@ -115,8 +115,6 @@ class Outcome:
     publication: Publication = "published"
     cached: bool = False
     """Nothing was computed. If the history knows this result, it only notes that the run had it too."""
-    one_off: bool = False
-    """Made with other options than the destination's. It is compared with the baseline, and never becomes it."""
     source_digest: str | None = None
     result_digest: str | None = None
     options: Mapping[str, Any] = field(default_factory=dict)

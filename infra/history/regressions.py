@@ -32,7 +32,6 @@ class Regression:
     """Between the baseline's run and this one."""
     baseline: float | None
     value: float | None
-    one_off: bool
     run_id: int
     opened_at: datetime
     closed_at: datetime | None
@@ -47,7 +46,7 @@ class Regression:
 
     @property
     def can_be_accepted(self) -> bool:
-        return self.state in LIVE_STATES and self.kind not in _WITHOUT_FIGURE and not self.one_off
+        return self.state in LIVE_STATES and self.kind not in _WITHOUT_FIGURE
 
     @property
     def culprit(self) -> str:
@@ -86,34 +85,30 @@ def accept(connection: sa.Connection, ids: Collection[int], note: str | None = N
     for regression in _named(connection, ids):
         if regression.can_be_accepted:
             row = connection.execute(regressions.select().filter_by(id=regression.id)).one()
-            set_baseline(connection, row.model_id, row.kind, row.context, row.result_id)
+            set_baseline(connection, row.model_id, row.kind, row.context, row.variant, row.result_id)
         elif regression.state == "resolved":
             raise HistoryError(f"regression {regression.id} is already resolved")
         elif regression.state != "accepted":
-            what = "comes from a one-off run" if regression.one_off else "has no figure"
-            raise HistoryError(f"regression {regression.id} {what}, so it can be acknowledged but not accepted")
+            raise HistoryError(f"regression {regression.id} has no figure, so it can be acknowledged but not accepted")
     return _move(connection, ids, note, state="accepted", closed_at=now())
 
 
 def report(connection: sa.Connection, run_id: int) -> list[Regression]:
-    in_run = sa.exists().where(
-        outcomes.c.run_id == run_id,
-        outcomes.c.model_id == regressions.c.model_id,
-        outcomes.c.one_off == regressions.c.one_off,
-    )
+    in_run = sa.exists().where(outcomes.c.run_id == run_id, outcomes.c.model_id == regressions.c.model_id)
     live = sa.and_(regressions.c.state.in_(LIVE_STATES), in_run)
     unreported = regressions.c.reported_run_id.is_(None)
     connection.execute(regressions.update().where(live, unreported).values(reported_run_id=run_id))
     return _find(connection, live, reporter=run_id)
 
 
-def resolve(connection: sa.Connection, *conditions: sa.ColumnElement[bool]) -> None:
-    live = regressions.c.state.in_(LIVE_STATES)
-    connection.execute(regressions.update().where(live, *conditions).values(state="resolved", closed_at=now()))
+def resolve(connection: sa.Connection, ids: Collection[int]) -> None:
+    connection.execute(regressions.update().where(regressions.c.id.in_(ids)).values(state="resolved", closed_at=now()))
 
 
-def set_baseline(connection: sa.Connection, model_id: int, kind: Kind, context: str, result_id: int) -> None:
-    key = {"model_id": model_id, "kind": kind, "context": context}
+def set_baseline(
+    connection: sa.Connection, model_id: int, kind: Kind, context: str, variant: str, result_id: int
+) -> None:
+    key = {"model_id": model_id, "kind": kind, "context": context, "variant": variant}
     if not connection.execute(baselines.update().filter_by(**key), {"result_id": result_id}).rowcount:
         connection.execute(baselines.insert(), {**key, "result_id": result_id})
 

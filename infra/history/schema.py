@@ -100,7 +100,6 @@ models = sa.Table(
     _key("id", sa.Integer),
     _required("zoo_id", sa.ForeignKey("zoos.id")),
     _required("name", Text),
-    # One-off runs move neither of these.
     sa.Column("last_run_id", sa.ForeignKey("runs.id")),
     sa.Column("published_run_id", sa.ForeignKey("runs.id")),
     sa.UniqueConstraint("zoo_id", "name"),
@@ -154,7 +153,6 @@ outcomes = sa.Table(
     _required("result_id", sa.ForeignKey("results.id")),
     _required("publication", Text),
     _required("cached", sa.Boolean),
-    _required("one_off", sa.Boolean),
     _required("seconds", sa.Double),
     sa.Index(None, "run_id"),
     sqlite_with_rowid=False,
@@ -216,6 +214,7 @@ baselines = sa.Table(
     _key("model_id", sa.ForeignKey("models.id")),
     _key("kind", Text),
     _key("context", Text),  # what two results must share for their figures to be comparable
+    _key("variant", Text),  # the options that were given for the run alone
     _required("result_id", sa.ForeignKey("results.id")),
 )
 
@@ -227,7 +226,6 @@ regressions = sa.Table(
     _required("model_id", sa.ForeignKey("models.id"), index=True),
     _required("kind", Text),
     _required("subject", Text),  # tells apart several of one kind, as when two rules are wrong
-    _required("one_off", sa.Boolean),
     _required("state", Text, index=True),
     _required("summary", Text),
     sa.Column("pass_name", Text),
@@ -236,6 +234,7 @@ regressions = sa.Table(
     sa.Column("baseline", sa.Double),
     sa.Column("value", sa.Double),
     _required("context", Text),
+    _required("variant", Text),
     _required("result_id", sa.ForeignKey("results.id")),
     _required("run_id", sa.ForeignKey("runs.id")),
     sa.Column("reported_run_id", sa.ForeignKey("runs.id")),
@@ -244,7 +243,7 @@ regressions = sa.Table(
     sa.Column("note", Text),
     sa.Index(
         "uq_regressions_live",
-        *("model_id", "kind", "subject", "one_off"),
+        *("model_id", "kind", "subject"),
         unique=True,
         sqlite_where=_is_live,
         postgresql_where=_is_live,

@@ -29,7 +29,6 @@ class Entry:
     status: Status
     publication: Publication
     cached: bool
-    one_off: bool
     nodes_before: int | None
     nodes_after: int | None
     bytes_before: int | None
@@ -50,12 +49,6 @@ class Entry:
     @property
     def speedup(self) -> float | None:
         return self.latency_before / self.latency_after if self.latency_before and self.latency_after else None
-
-    @property
-    def remarks(self) -> list[str]:
-        if self.one_off:
-            return ["one-off"]
-        return [] if self.publication == "published" else [self.publication]
 
 
 @dataclass(frozen=True)
@@ -99,10 +92,10 @@ def model_names(connection: sa.Connection, only: Filter) -> list[str]:
 
 @reads
 def current_models(connection: sa.Connection, only: Filter) -> list[Entry]:
-    """Each as its last regular run left it."""
+    """Each as its last run left it."""
     live = defaultdict(list)
-    regular = sa.select(regressions.c.model_id, regressions.c.kind).filter_by(one_off=False).distinct()
-    for model_id, kind in connection.execute(regular.where(regressions.c.state.in_(LIVE_STATES))):
+    kinds = sa.select(regressions.c.model_id, regressions.c.kind).distinct()
+    for model_id, kind in connection.execute(kinds.where(regressions.c.state.in_(LIVE_STATES))):
         live[model_id].append(kind)
     query = _ENTRIES.where(only.of_last_outcomes())
     rows = connection.execute(query.order_by(models.c.name, zoos.c.name))
@@ -141,8 +134,8 @@ def model_history(connection: sa.Connection, only: Filter, limit: int | None = N
 
 @reads
 def model_detail(connection: sa.Connection, model_id: int, run_id: int | None = None) -> Detail:
-    """In the given run, or else in its last regular one."""
-    query = _ENTRIES.where(outcomes.c.model_id == model_id).order_by(outcomes.c.one_off, outcomes.c.run_id.desc())
+    """In the given run, or else in its last one."""
+    query = _ENTRIES.where(outcomes.c.model_id == model_id).order_by(outcomes.c.run_id.desc())
     row = connection.execute((query if run_id is None else query.where(outcomes.c.run_id == run_id)).limit(1)).first()
     if row is None:
         raise NotFound("the history has no such model" if run_id is None else "that run had no such model")

@@ -12,7 +12,7 @@ from infra.history.earnings import zoo_pass_totals
 from infra.history.filters import Filter
 from infra.history.latencies import find_latency, store_latency
 from infra.history.outcomes import record
-from infra.history.overview import totals_over_time, find_runs, find_zoos
+from infra.history.overview import find_runs, find_zoos, totals_over_time
 from infra.history.records import LatencyKey, Repair
 from infra.history.runs import finish_run, recording, start_run
 from infra.history.timeline import current_models, model_detail, model_history
@@ -52,7 +52,7 @@ def test_what_was_recorded_is_read_back(database):
 
 def test_totals_are_of_the_whole_zoo_whatever_the_run_took(database):
     night(database, optimized("a"), optimized("b"), optimized("c"))
-    night(database, optimized("a", fold=40), failed("b"), optimized("c", fold=0, one_off=True), trigger="webhook")
+    night(database, optimized("a", fold=40), failed("b"), trigger="webhook")
     assert (totals_over_time(database)[-1].nodes_before, totals_over_time(database)[-1].nodes_after) == (
         300,
         110,

@@ -102,20 +102,20 @@ def test_a_mismatch_that_was_not_repaired_is_about_correctness_too(database):
     assert {found.kind for found in night(database, wrong)} == {"correctness", "failure"}
 
 
-def test_a_one_off_run_is_compared_but_disturbs_nothing(database):
-    night(database, optimized(options={"skip": []}))
-    assert night(database, optimized(fold=60, one_off=True)) == []
-    assert night(database, optimized(options={"skip": []})) == []
+def test_a_run_with_options_of_its_own_is_compared_but_sets_only_its_own_baseline(database):
+    def run(given, **figures):
+        return night(database, optimized(options={"skip": [], "opset": None, **given}, **figures), options=given)
 
-    (found,) = night(database, optimized(fuse=None, sweep=0, one_off=True, options={"skip": ["fuse"]}))
-    assert (found.one_off, found.pass_name, found.changes) == (True, "fuse", ['the option skip [] → ["fuse"]'])
-    with pytest.raises(HistoryError, match="one-off"):
-        accept(database, [found.id])
+    run({})
+    assert run({"opset": 20}, fold=60) == run({}) == []
+    assert [found.baseline for found in run({"opset": 20}, fold=59)] == [10]
 
-    (nightly,) = night(database, optimized(fuse=19))
-    assert (nightly.new, nightly.one_off, nightly.baseline) == (True, False, 40)
-    night(database, optimized(one_off=True))
-    assert states(database) == [("nodes", "resolved"), ("nodes", "open")]
+    assert run({}) == []
+    (found,) = run({"skip": ["fuse"]}, fuse=None, sweep=0)
+    assert (found.baseline, found.pass_name, found.changes) == (40, "fuse", ['the option skip [] → ["fuse"]'])
+    accept(database, [found.id])
+    assert run({"skip": ["fuse"]}, fuse=None, sweep=0) == []
+    assert [(found.new, found.baseline) for found in run({}, fuse=19)] == [(True, 40)]
 
 
 def test_zoos_and_destinations_have_their_own_baselines(database):

@@ -21,7 +21,7 @@ def eventful(database):
     others = [
         failed("bad.onnx", MARKUP, checks=[Check("y", False, float("nan"), float("inf"))]),
         Outcome("gone.onnx", "removed", "stale"),
-        optimized("once.onnx", one_off=True),
+        optimized("once.onnx", publication="withheld"),
         optimized("unchecked.onnx", status="unverified", checks=[], passes=[]),
     ]
     regressed = timed(database, optimized(fuse=15), 0.7, cpu="another")

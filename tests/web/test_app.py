@@ -85,7 +85,6 @@ def test_the_verdict(database):
     assert problems(missed) == ["vision is overdue"]
     assert "no run has started since" in client_of(database, schedule=lambda: [missed]).get("/").text
     night(database, optimized(), trigger="schedule")
-    night(database, optimized(fuse=0, one_off=True))
     assert problems(missed) == []
     assert "All is well" in client_of(database).get("/").text
     night(database, failed())

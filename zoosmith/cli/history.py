@@ -58,14 +58,20 @@ def _print_entries(entries: Sequence["Entry"]) -> None:
             _change(entry.bytes_before, entry.bytes_after, units.size),
             _change(entry.latency_before, entry.latency_after, units.duration),
             "cached" if entry.cached else units.duration(entry.optimizer_seconds or None),
-            "; ".join(
-                filter(None, (*entry.remarks, *(f"{kind} regression" for kind in entry.regressions), entry.error))
-            ),
+            _notes(entry),
         )
         for entry in entries
     ]
     headers = ("run", "started (UTC)", "zoo", "model", "status", "nodes", "size", "latency", "passes", "notes")
     print_rows(headers, rows, numeric=("run", "nodes", "size", "latency", "passes"))
+
+
+def _notes(entry: "Entry") -> str:
+    notes = [
+        entry.publication != "published" and entry.publication,
+        *(f"{kind} regression" for kind in entry.regressions),
+    ]
+    return "; ".join(note for note in (*notes, entry.error) if note)
 
 
 def _change(before: float | None, after: float | None, unit: Callable[[float | None], str]) -> str:

@@ -91,7 +91,7 @@ def print_regressions(found: Sequence["Regression"]) -> None:
             str(regression.id),
             f"{regression.opened_at:%Y-%m-%d}",
             f"{regression.zoo}: {regression.model}" if several_zoos else regression.model,
-            regression.kind + (" (one-off)" if regression.one_off else ""),
+            regression.kind,
             regression.state,
             _story(regression),
         )

@@ -40,7 +40,7 @@ def runs(database: History, query: Annotated[RunQuery, Query()]) -> list[RunSumm
 
 @router.get("/models")
 def models(database: History, query: Annotated[ModelQuery, Query()]) -> list[Entry]:
-    """Each as its last regular run left it, with the kinds of its live regressions."""
+    """Each as its last run left it, with the kinds of its live regressions."""
     return current_models(database, query.filter)
 
 

@@ -1,7 +1,7 @@
 """Figures for plotly.js, as plain data. The page turns each `--name` into that colour of its theme."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from html import escape
 from itertools import cycle
 from typing import Any
@@ -26,15 +26,15 @@ def trend(runs: Sequence[RunSummary]) -> Figure | None:
 
 
 def over_time(entries: Sequence[Entry]) -> dict[str, Figure | None]:
-    regular = [entry for entry in reversed(entries) if not entry.one_off]
+    entries = list(reversed(entries))
     by_cpu: dict[str | None, list[Entry]] = defaultdict(list)
-    for entry in regular:
+    for entry in entries:
         if entry.cpu:
             by_cpu[entry.cpu].append(entry)
     return {
-        "Nodes": _figure_over_time(regular, {"": regular}, "nodes", "nodes", units.count, ",~r", ""),
-        "Size": _figure_over_time(regular, {"": regular}, "size", "bytes", units.size, "~s", "B"),
-        "Latency": _figure_over_time(regular, by_cpu, "latency", "latency", units.duration, "~s", "s"),
+        "Nodes": _figure_over_time(entries, {"": entries}, "nodes", "nodes", units.count, ",~r", ""),
+        "Size": _figure_over_time(entries, {"": entries}, "size", "bytes", units.size, "~s", "B"),
+        "Latency": _figure_over_time(entries, by_cpu, "latency", "latency", units.duration, "~s", "s"),
     }
 
 
@@ -67,7 +67,7 @@ def waterfall(detail: Detail) -> Figure | None:
 
 def _figure_over_time(
     entries: Sequence[Entry],
-    groups: dict[Any, list[Entry]],
+    groups: Mapping[Any, Sequence[Entry]],
     kind: str,
     figure: str,
     unit: Callable[[float | None], str],

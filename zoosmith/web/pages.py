@@ -51,7 +51,7 @@ def overview(request: Request, database: History) -> Response:
         request,
         "overview.html",
         status=current_status(database, request.app.state.schedule()),
-        regressions=find_regressions(database, Filter(states=["open"], one_off=False), _ON_THE_FRONT),
+        regressions=find_regressions(database, Filter(states=["open"]), _ON_THE_FRONT),
         trend=charts.trend(totals_over_time(database)),
     )
 

@@ -45,7 +45,7 @@ class Status:
     verdict: Literal["empty", "fine", "attention"]
     problems: list[str]
     open_regressions: int
-    """Nobody has acknowledged these. Those of one-off runs do not count."""
+    """Nobody has acknowledged these."""
     acknowledged_regressions: int
     failing: list[Entry]
     totals: Totals
@@ -56,8 +56,8 @@ class Status:
 
 def current_status(database: Database, schedule: Iterable[Due]) -> Status:
     zoos, models, dues = find_zoos(database), current_models(database, Filter()), list(schedule)
-    opened = count_regressions(database, Filter(states=["open"], one_off=False))
-    acknowledged = count_regressions(database, Filter(states=["acknowledged"], one_off=False))
+    opened = count_regressions(database, Filter(states=["open"]))
+    acknowledged = count_regressions(database, Filter(states=["acknowledged"]))
     overdue = [due for due in dues if _is_overdue(due, zoos)]
     problems = [f"{opened:,} open regression{'s' * (opened != 1)}"] if opened else []
     problems += [f"{due.zoo} is overdue" for due in overdue]

@@ -17,7 +17,7 @@ _VIEWS = {
             ru.finished_at, ru.nodes_before, ru.nodes_after, ru.bytes_before, ru.bytes_after, ru.prefect_run_id
         FROM runs ru JOIN zoos z ON z.id = ru.zoo_id""",
     "v_outcomes": """
-        SELECT o.run_id, ru.started_at, z.name AS zoo, m.name AS model, r.status, o.publication, o.cached, o.one_off,
+        SELECT o.run_id, ru.started_at, z.name AS zoo, m.name AS model, r.status, o.publication, o.cached,
             r.nodes_before, r.nodes_after, r.bytes_before, r.bytes_after, l.seconds_before AS latency_before,
             l.seconds_after AS latency_after, l.host AS latency_host, l.cpu, l.threads, l.runtime,
             r.optimizer_seconds, r.error, r.source_digest, r.result_digest
@@ -33,7 +33,7 @@ _VIEWS = {
         FROM rule_runs x {_OF_A_RESULT}""",
     "v_regressions": """
         SELECT g.id, g.run_id, z.name AS zoo, m.name AS model, g.kind, g.state, g.summary, g.pass_name, g.rule,
-            g.changes, g.baseline, g.value, g.one_off, g.opened_at, g.closed_at, g.note
+            g.changes, g.baseline, g.value, g.opened_at, g.closed_at, g.note
         FROM regressions g JOIN models m ON m.id = g.model_id JOIN zoos z ON z.id = m.zoo_id""",
 }
 
@@ -133,10 +133,11 @@ def upgrade() -> None:
         sa.Column("model_id", sa.Integer(), nullable=False),
         sa.Column("kind", sa.Text(), nullable=False),
         sa.Column("context", sa.Text(), nullable=False),
+        sa.Column("variant", sa.Text(), nullable=False),
         sa.Column("result_id", sa.Integer(), nullable=False),
         sa.ForeignKeyConstraint(["model_id"], ["models.id"], name="fk_baselines_model_id"),
         sa.ForeignKeyConstraint(["result_id"], ["results.id"], name="fk_baselines_result_id"),
-        sa.PrimaryKeyConstraint("model_id", "kind", "context", name="pk_baselines"),
+        sa.PrimaryKeyConstraint("model_id", "kind", "context", "variant", name="pk_baselines"),
     )
     op.create_table(
         "checks",
@@ -157,7 +158,6 @@ def upgrade() -> None:
         sa.Column("result_id", sa.Integer(), nullable=False),
         sa.Column("publication", sa.Text(), nullable=False),
         sa.Column("cached", sa.Boolean(), nullable=False),
-        sa.Column("one_off", sa.Boolean(), nullable=False),
         sa.Column("seconds", sa.Double(), nullable=False),
         sa.ForeignKeyConstraint(["model_id"], ["models.id"], name="fk_outcomes_model_id"),
         sa.ForeignKeyConstraint(["result_id"], ["results.id"], name="fk_outcomes_result_id"),
@@ -188,7 +188,6 @@ def upgrade() -> None:
         sa.Column("model_id", sa.Integer(), nullable=False),
         sa.Column("kind", sa.Text(), nullable=False),
         sa.Column("subject", sa.Text(), nullable=False),
-        sa.Column("one_off", sa.Boolean(), nullable=False),
         sa.Column("state", sa.Text(), nullable=False),
         sa.Column("summary", sa.Text(), nullable=False),
         sa.Column("pass_name", sa.Text(), nullable=True),
@@ -197,6 +196,7 @@ def upgrade() -> None:
         sa.Column("baseline", sa.Double(), nullable=True),
         sa.Column("value", sa.Double(), nullable=True),
         sa.Column("context", sa.Text(), nullable=False),
+        sa.Column("variant", sa.Text(), nullable=False),
         sa.Column("result_id", sa.Integer(), nullable=False),
         sa.Column("run_id", sa.Integer(), nullable=False),
         sa.Column("reported_run_id", sa.Integer(), nullable=True),
@@ -214,7 +214,7 @@ def upgrade() -> None:
     op.create_index(
         "uq_regressions_live",
         "regressions",
-        ["model_id", "kind", "subject", "one_off"],
+        ["model_id", "kind", "subject"],
         unique=True,
         sqlite_where=sa.text("state IN ('open', 'acknowledged')"),
         postgresql_where=sa.text("state IN ('open', 'acknowledged')"),
