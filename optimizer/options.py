@@ -14,6 +14,8 @@ class Options:
     skip: frozenset[str] = frozenset()
     """Names of passes and rules."""
     input_shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    enable: frozenset[str] = frozenset()
+    """Names of rules that are off by default."""
 
 
 @dataclass(frozen=True)

@@ -120,3 +120,9 @@ def check_skip(skip: frozenset[str]) -> None:
         if name not in names:
             hint = "".join(f" Did you mean {near!r}?" for near in difflib.get_close_matches(name, names, 1))
             raise ModelError(f"no pass or rule is called {name!r}; `zoosmith passes` lists them.{hint}")
+
+
+def check_enable(enable: frozenset[str]) -> None:
+    optional = sorted(step.name for pass_ in PASSES.values() for step in pass_.steps if not step.is_default)
+    for name in sorted(enable.difference(optional)):
+        raise ModelError(f"no rule called {name!r} is off by default; those that are: {', '.join(optional)}")

@@ -36,7 +36,7 @@ def build_report(
     originals = description["provenance"]["originals"]
     return {
         "status": "optimized" if outcome.verdict and outcome.is_publishable else "unverified",
-        "options": {**asdict(options), "skip": sorted(options.skip)},
+        "options": {**asdict(options), "skip": sorted(options.skip), "enable": sorted(options.enable)},
         "versions": _versions(with_runtime=outcome.verdict is not None),
         "before": {
             **vars(outcome.passes[0].before),

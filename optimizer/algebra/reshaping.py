@@ -1,6 +1,7 @@
 """Give a value a symbolic shape with one node."""
 
 from collections.abc import Collection, Sequence
+from enum import IntEnum, auto
 
 from optimizer.errors import NotKnown
 from optimizer.ir import Dim, Node, Shape, Value, dims
@@ -8,10 +9,18 @@ from optimizer.ir.dims import Atom, Expr
 from optimizer.rewrite import Builder
 
 
-def reshape(build: Builder, x: Value, shape: Sequence[Dim], *formers: Node, may_compute: bool = True) -> Value:
-    """`formers` are nodes being replaced. They show which dimensions are never 0, and with `may_compute` their
-    computed targets may be reused.
-    """
+class Target(IntEnum):
+    """How far `reshape` may go for a target. Each allows those before it."""
+
+    CONSTANT = auto()
+    REUSED = auto()
+    """The computed target of a node being replaced, or its parts."""
+    GATHERED = auto()
+    """Entries picked from such a target, which takes one more node."""
+
+
+def reshape(build: Builder, x: Value, shape: Sequence[Dim], *formers: Node, up_to: Target = Target.REUSED) -> Value:
+    """`formers` are the nodes being replaced. Besides their targets, they show which dimensions are never 0."""
     shape = tuple(shape)
     if x.dims == shape:
         return x
@@ -26,7 +35,7 @@ def reshape(build: Builder, x: Value, shape: Sequence[Dim], *formers: Node, may_
         for axis in range(len(x.dims) + 1) if len(shape) == 2 else ():
             if (dims.product(x.dims[:axis]), dims.product(x.dims[axis:])) == shape:
                 return build.Flatten(x, axis=axis)
-    if not may_compute:
+    if up_to == Target.CONSTANT:
         raise NotKnown
     for former in reshapes:
         if former.output.dims == shape and all(entry not in (None, 0) for entry in former[1].partial_entries):
@@ -37,6 +46,10 @@ def reshape(build: Builder, x: Value, shape: Sequence[Dim], *formers: Node, may_
             parts = {part.entries[0]: part for part in concat if part.dims == (1,) and part.content is not None}
             if all(dim != 0 and (isinstance(dim, int) or dim in parts) for dim in shape):
                 return _with_target(build, x, build.Concat(*(parts.get(dim, [dim]) for dim in shape), axis=0))
+    for former in reshapes if up_to == Target.GATHERED else ():
+        entries = former[1].partial_entries
+        if all(dim != 0 and dim in entries for dim in shape):
+            return _with_target(build, x, build.Gather(former[1], [entries.index(dim) for dim in shape]))
     raise NotKnown
 
 

@@ -76,8 +76,6 @@ def run_in_runtime(nodes: Sequence[Node]) -> list[Tensor]:
     for name, tensor in inputs.items():
         graph.initializer.append(encode_tensor(tensor))
         graph.initializer[-1].name = name
-        if node.op == "Range" and tensor.shape == (1,):  # the runtime takes such a scalar unless it is a constant
-            graph.initializer[-1].ClearField("dims")
     opsets = [helper.make_opsetid("", node.opset)]
     model = ModelProto(ir_version=max(4, helper.find_min_ir_version_for(opsets)), opset_import=opsets, graph=graph)
     try:

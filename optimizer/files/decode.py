@@ -7,7 +7,7 @@ from typing import Any
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
 
 from optimizer.errors import ModelError
-from optimizer.files.skeleton import THIS_FILE, reference_of
+from optimizer.files.skeleton import THIS_FILE, reference_of, require_text
 from optimizer.ir import Function, Graph, Model, Node, Tensor, Value
 from optimizer.ir.model import imported_opsets
 from optimizer.ir.signature import plain_attribute
@@ -62,6 +62,7 @@ class _Decoder:
         # All outputs first: ONNX Runtime accepts nodes in any order.
         for node_proto in proto.node:
             graph.nodes[self._node(node_proto, graph, opsets, scope)] = None
+        require_text([*scope, *(node.name for node in graph.nodes), *(node.op for node in graph.nodes)])
         for node in graph.nodes:
             assert node.proto is not None
             node.set_inputs([scope.get(name) or _look_up(name, scopes, node) for name in node.proto.input[:]])

@@ -1,6 +1,6 @@
 """A model file's message without its weights, which become references to where they lie."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
 
 from google.protobuf.message import DecodeError, Message
@@ -52,6 +52,7 @@ def data_locations(path: Path) -> list[str]:
 def reference_of(tensor: TensorProto) -> tuple[str, int, int | None]:
     """The location, offset and length of an external tensor."""
     entries = {entry.key: entry.value for entry in tensor.external_data}
+    require_text(entries.values())
     written = entries.get("location", "")
     location = PurePosixPath(written.replace("\\", "/"))
     if location.is_absolute() or ".." in location.parts or written[1:2] == ":":
@@ -61,6 +62,13 @@ def reference_of(tensor: TensorProto) -> tuple[str, int, int | None]:
     if not is_path or not offset.isdecimal() or (length and not length.isdecimal()):
         raise ModelError(f"tensor {tensor.name!r} has a malformed reference to external data")
     return str(location), int(offset), int(length) if length else None
+
+
+def require_text(names: Iterable[object]) -> None:
+    """Protobuf hands over a string that is not UTF-8 as bytes, and will not take it back."""
+    for name in names:
+        if isinstance(name, bytes):
+            raise ModelError(f"the name {name!r} is not UTF-8, as ONNX requires")
 
 
 def refer(tensor: TensorProto, location: str, offset: int, length: int) -> None:

@@ -1,11 +1,13 @@
 """Turn the graph back into a model that keeps its contract."""
 
+import itertools
+
 from onnx import ValueInfoProto
 
 from optimizer.files.encode import encode_alone
 from optimizer.ir import Graph, Model, Node, Value
 from optimizer.ir.signature import signature
-from optimizer.rewrite import Rewriter, sweep
+from optimizer.rewrite import Builder, Rewriter, sweep
 
 READS = ("input_shapes",)
 
@@ -14,8 +16,10 @@ READS = ("input_shapes",)
 def finish(rewriter: Rewriter) -> None:
     """Give outputs their names back, and note on each upgraded node what it was."""
     model = rewriter.model
+    values = (value for node in model.order for value in (*node.inputs, *node.outputs) if value is not None)
+    taken = {value.name for value in values} | {value.name for graph in model.graph.graphs() for value in graph.inputs}
     for graph in list(model.graph.graphs()):
-        _give_outputs_own_values(rewriter, graph)
+        _give_outputs_own_values(rewriter, graph, taken)
         _drop_annotations_of_lost_values(graph)
     if rewriter.options.input_shapes:
         for value, declaration in zip(model.graph.outputs, model.graph.shell.output):
@@ -24,7 +28,7 @@ def finish(rewriter: Rewriter) -> None:
     rewriter.record()
 
 
-def _give_outputs_own_values(rewriter: Rewriter, graph: Graph) -> None:
+def _give_outputs_own_values(rewriter: Rewriter, graph: Graph, taken: set[str]) -> None:
     """A value has one name, and a body may only return what it computes. An Identity makes up for both."""
     is_main = graph.owner is None
     outputs = graph.outputs
@@ -36,12 +40,21 @@ def _give_outputs_own_values(rewriter: Rewriter, graph: Graph) -> None:
             is_pooled = value.tensor is not None and value not in graph.initializers
             is_own = (is_main and is_pooled) if value.producer is None else value.producer.graph is graph
             if value in claimed or not is_own:
-                rewriter.build.begin(graph.returns)
-                value = rewriter.build.node("Identity", value).output
+                value = _copy(rewriter.build, graph, value, taken)
             claimed.add(value)
             if is_main:
                 value.name, by_name[name] = name, value
         graph.returns.set_input(index, by_name.get(name, value))
+
+
+def _copy(build: Builder, graph: Graph, value: Value, taken: set[str]) -> Value:
+    """Named after its input and not by serial number, so that optimizing a result again gives the same bytes."""
+    build.begin(graph.returns)
+    node = build.node("Identity", value)
+    names = (f"{value.name}_copy{number}" for number in itertools.count())
+    node.name, node.output.name = "", next(name for name in names if name not in taken)
+    taken.add(node.output.name)
+    return node.output
 
 
 def _drop_annotations_of_lost_values(graph: Graph) -> None:

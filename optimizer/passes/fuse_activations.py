@@ -52,9 +52,9 @@ def fuse_hard_swish(build: Builder, x: Value) -> Value:
     return build.HardSwish(x)
 
 
-@rule(op.Log(1 + op.Exp(x)), dtypes=SINGLE_OR_HALF)
+@rule(op.Log(1 + op.Exp(x)), dtypes=SINGLE_OR_HALF, default=False)
 def fuse_softplus(build: Builder, x: Value) -> Value:
-    """log(1 + exp x) is Softplus(x)."""
+    """log(1 + exp x) is Softplus(x), which ONNX Runtime computes five times slower."""
     return build.Softplus(x)
 
 

@@ -76,11 +76,12 @@ def _epsilon(epsilon: Value, x: Value) -> float:
     op.Reshape(op.InstanceNormalization(op.Reshape(x).named("grouping"), scale, shift).exclusive("norm")),
     since_opset=21,
     dtypes=SINGLE_OR_HALF,
+    default=False,
 )
 def fuse_group_normalization(
     build: Builder, node: Node, x: Value, grouping: Node, norm: Node, scale: Value, shift: Value
 ) -> Value | None:
-    """InstanceNormalization of channels reshaped into groups is GroupNormalization."""
+    """InstanceNormalization of channels reshaped into groups is GroupNormalization, at half the speed."""
     groups, channels = grouping.output.size(1), x.size(1)
     if node.output.shape != x.shape or grouping.output.shape[0] != x.shape[0] or x.rank < 3 or channels % groups:
         return None
@@ -88,28 +89,29 @@ def fuse_group_normalization(
     return build.GroupNormalization(x, *per_channel, num_groups=groups, epsilon=norm.get("epsilon"))
 
 
-_NORM = op.ReduceL2(x, keepdims=1).named("norm")
+_SUM_OF_SQUARES = op.ReduceSum(square(x)).exclusive("norm") | op.ReduceSumSquare(x).exclusive("norm")
+_NORM = op.ReduceL2(x).named("norm") | op.Sqrt(_SUM_OF_SQUARES)
 
 
 @rule(x / (op.Max(_NORM, floor) | op.Clip(_NORM, max=None).named("clip")), dtypes={FLOAT})
 def fuse_l2_normalization(
     build: Builder, x: Value, norm: Node, floor: Value | None = None, clip: Node | None = None
 ) -> Value | None:
-    """x / max(|x|, 1e-12) is LpNormalization.
+    """x / max(|x|, 1e-12) along the last axis is LpNormalization.
 
     Both make 0 of a zero vector. The bare x / |x| makes NaN of it and a higher floor shortens real vectors, so
-    those stay.
+    those stay. Along other axes the operator is slower.
     """
-    least = np.asarray(clip.get("min", 0)).item() if clip else floor and _epsilon(floor, x)
+    least = np.asarray(clip.get("min", 0)).item() if clip else _epsilon(floor, x) if floor else 0
+    is_last_axis = norm.get("keepdims") and reduced_axes(norm) == [x.rank - 1]
+    return build.LpNormalization(x, axis=-1) if is_last_axis and 0 < least <= _NEGLIGIBLE_NORM else None
+
+
+@rule(op.Sqrt(_SUM_OF_SQUARES), dtypes=FLOATS, default=False)
+def fuse_l2_norm(build: Builder, x: Value, norm: Node) -> Value | None:
+    """sqrt(sum(x²)) is ReduceL2(x), which ONNX Runtime computes more slowly."""
     axes = reduced_axes(norm)
-    return build.LpNormalization(x, axis=axes[0]) if len(axes) == 1 and 0 < least <= _NEGLIGIBLE_NORM else None
-
-
-@rule(op.Sqrt(op.ReduceSum(square(x)).exclusive("total") | op.ReduceSumSquare(x).exclusive("total")), dtypes=FLOATS)
-def fuse_l2_norm(build: Builder, x: Value, total: Node) -> Value | None:
-    """sqrt(sum(x²)) is ReduceL2(x)."""
-    axes = reduced_axes(total)
-    return build.ReduceL2(x, axes=axes, keepdims=total.get("keepdims")) if axes else None
+    return build.ReduceL2(x, axes=axes, keepdims=norm.get("keepdims")) if axes else None
 
 
 _SUM = op.ReduceSum(x).exclusive("total")

@@ -40,7 +40,7 @@ def _is_pure(node: Node) -> bool:
 
 
 def _key(node: Node) -> Hashable:
-    key = node.op, *(sorted(node.inputs, key=id) if node.op in COMMUTATIVE else node.inputs)
+    key: tuple[Hashable, ...] = node.op, *(sorted(node.inputs, key=id) if node.op in COMMUTATIVE else node.inputs)
     if node.attrs:
         defaults = node.signature.defaults
         key += tuple(sorted((name, _hashable(a)) for name, a in node.attrs.items() if a != defaults.get(name)))

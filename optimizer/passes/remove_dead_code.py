@@ -43,7 +43,7 @@ def remove_unused_functions(rewriter: Rewriter) -> None:
     if not model.functions:
         return
     functions = {function.key: function for function in model.functions}
-    called, waiting = set(), [model.graph]
+    called, waiting = set[tuple[str, str]](), [model.graph]
     while waiting:
         for key in {node.callee for node in waiting.pop().walk()} & functions.keys() - called:
             called.add(key)

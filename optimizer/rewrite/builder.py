@@ -43,6 +43,7 @@ class Builder:
         """Leave no trace of a rule that declined, not even in the names of later nodes."""
         if self.model.serial != self._serial:
             for node in self.made:
+                node.is_live = False
                 node.release_inputs()
                 del node.graph.nodes[node]
             while len(self.model.pool) > self._pool_size:

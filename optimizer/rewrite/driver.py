@@ -39,7 +39,7 @@ class Rewriter:
 
     def run(self, pass_: Pass) -> None:
         """First the rules, until none applies, and then each sweep."""
-        steps = [step for step in pass_.steps if step.name not in self.options.skip]
+        steps = pass_.steps_under(self.options)
         if self.model.is_prepared:
             self._index(step for step in steps if isinstance(step, Rule))
             for node in self.model.order:

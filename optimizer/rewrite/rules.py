@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
@@ -28,6 +28,7 @@ class Step:
     """What `--skip` can name within a pass."""
 
     function: Callable[..., Any]
+    is_default: bool = field(default=True, kw_only=True)
 
     @property
     def name(self) -> str:
@@ -83,15 +84,17 @@ def rule(
     since_opset: int = OLDEST_OPSET,
     dtypes: Collection[int] | None = None,
     when: Callable[[Node], object] | None = None,
+    default: bool = True,
 ) -> Callable[[Callable[..., Replacement]], Rule]:
     """Make a rule of a function, for a pattern, for some operators, or for every node that passes the test `when`.
 
     The function names what it wants: `build`, the `node` at the root, and the pattern's variables. It declines
     by returning None, or by asking for something that is not known. `dtypes` restricts the type of the result.
+    A rule that makes models slower is no `default`, and waits for `--enable`.
     """
     pattern = roots[0] if roots and isinstance(roots[0], Pattern) else None
     ops = pattern.roots if pattern else frozenset(map(str, roots))
-    return lambda function: Rule(function, ops, pattern, since_opset, dtypes, when)
+    return lambda function: Rule(function, ops, pattern, since_opset, dtypes, when, is_default=default)
 
 
 def sweep(function: Callable[["Rewriter"], None]) -> Sweep:
@@ -122,6 +125,10 @@ class Pass:
 
     def applies(self, options: Options) -> bool:
         return not hasattr(self.module, "applies") or bool(self.module.applies(options))
+
+    def steps_under(self, options: Options) -> list[Step]:
+        wanted = (step for step in self.steps if step.is_default or step.name in options.enable)
+        return [step for step in wanted if step.name not in options.skip]
 
     @cached_property
     def steps(self) -> tuple[Step, ...]:

@@ -184,6 +184,8 @@ def _cut_length(cut: Cut, size: Dim) -> Dim | None:
     if step < 0:
         is_reversal = (start == -1 or dims.at_most(UNBOUNDED, start)) and dims.at_most(end, -UNBOUNDED)
         return dims.ceil_divide(size, -step) if is_reversal else None
+    if step == 1 and dims.at_most(start, -1) and dims.at_most(UNBOUNDED, end):
+        return dims.minimum(-start, size)
     if dims.at_most(0, start):
         first: Dim | None = start
     else:

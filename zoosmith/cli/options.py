@@ -1,5 +1,6 @@
 """Options that several commands share. Each decorator hands the command one finished object."""
 
+import dataclasses
 import functools
 import re
 from collections.abc import Callable
@@ -29,13 +30,13 @@ def _sizes_by_name(__: click.Context, option: click.Parameter, given: tuple[str,
     return found
 
 
-def _passes_and_rules(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> frozenset[str]:
+def _passes_and_rules(_: click.Context, option: click.Parameter, given: tuple[str, ...]) -> frozenset[str]:
     names = frozenset(name for text in given for name in text.replace(",", " ").split())
     if names:
-        from optimizer.pipeline import check_skip
+        from optimizer.pipeline import check_enable, check_skip
 
         try:
-            check_skip(names)
+            (check_skip if option.name == "skip" else check_enable)(names)
         except ModelError as error:
             raise click.BadParameter(str(error)) from error
     return names
@@ -69,11 +70,15 @@ def optimizer_options(command: Command) -> Command:
     @click.option(
         "--skip", multiple=True, metavar="PASS_OR_RULE", callback=_passes_and_rules, help="Leave this out. Repeatable."
     )
+    @click.option(
+        "--enable", multiple=True, metavar="RULE", callback=_passes_and_rules, help="Use a rule that is off by default."
+    )
     @input_shape_option
     @click.option("--no-verify", is_flag=True, help="Write the result without running it.")
     @functools.wraps(command)
-    def with_options(*args: Any, target: Any, opset: int | None, skip: Any, input_shapes: Any, **others: Any) -> Any:
-        return command(*args, options=Options(target, opset, skip, input_shapes), **others)
+    def with_options(*args: Any, **given: Any) -> Any:
+        options = Options(**{field.name: given.pop(field.name) for field in dataclasses.fields(Options)})
+        return command(*args, options=options, **given)
 
     return with_options
 

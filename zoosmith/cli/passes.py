@@ -20,6 +20,7 @@ class _Rule(NamedTuple):
     name: str
     summary: str
     since_opset: int | None
+    default: bool
 
 
 @click.command()
@@ -68,7 +69,8 @@ def _catalogue() -> list[tuple[str, str, list[_Rule]]]:
 
     def described(step: Step) -> _Rule:
         since = step.since_opset if isinstance(step, Rule) else 0
-        return _Rule(step.name, step.summary, since if since > OLDEST_OPSET else None)
+        summary = step.summary if step.is_default else f"{step.summary} Off unless `--enable` names it."
+        return _Rule(step.name, summary, since if since > OLDEST_OPSET else None, step.is_default)
 
     return [(name, pass_.summary, [*map(described, pass_.steps)]) for name, pass_ in PASSES.items()]
 

@@ -44,8 +44,8 @@ def is_causal(mask: Value) -> bool:
         if mask.rank < 2 or mask.shape[-1] != mask.shape[-2]:
             return False
         if mask.tensor is not None:
-            seen = np.tri(mask.size(-1), dtype=bool)
-            return bool(np.where(seen, _array(mask) == 0, _array(mask) <= _SILENCING).all())
+            below = np.tri(mask.size(-1), dtype=bool)
+            return bool(np.where(below, _array(mask) == 0, _array(mask) <= _SILENCING).all())
         if (node := mask.made_by("Expand", "Reshape", "Unsqueeze")) and node[0].shape[-2:] == mask.shape[-2:]:
             return is_causal(node[0])
         if node := mask.made_by("Trilu"):

@@ -23,10 +23,9 @@ def fuse_rotary_embedding(
     """x * cos + [-x₂, x₁] * sin, with the same angles for both halves of each head, is RotaryEmbedding."""
     if not _are_halves(x, first, second, concat) or not (_repeats_halves(cos) and _repeats_halves(sin)):
         return None
-    if cos.shape[-1] != x.shape[-1] or sin.shape[-1] != x.shape[-1]:
+    if cos.shape[-1:] != x.shape[-1:]:
         return None
-    halves = (build_slice(build, table, {table.rank - 1: Cut(0, first.size(-1), 1)}) for table in (cos, sin))
-    return _rotate(build, x, *halves)
+    return _rotate(build, x, cos, sin)
 
 
 @rule(op.Concat(first * cos - second * sin, first * sin + second * cos).named("concat"), since_opset=23, dtypes={FLOAT})
@@ -35,7 +34,9 @@ def fuse_rotation_of_halves(
 ) -> Value | None:
     """[x₁ cos - x₂ sin, x₁ sin + x₂ cos] is RotaryEmbedding."""
     cut = first.made_by("Slice", "Split")
-    return _rotate(build, cut[0], cos, sin) if cut and _are_halves(cut[0], first, second, concat) else None
+    if cut is None or not _are_halves(cut[0], first, second, concat) or cos.shape[-1:] != first.shape[-1:]:
+        return None
+    return _rotate(build, cut[0], cos, sin)
 
 
 def _are_halves(x: Value, first: Value, second: Value, concat: Node) -> bool:
@@ -51,7 +52,8 @@ def _are_halves(x: Value, first: Value, second: Value, concat: Node) -> bool:
 def _repeats_halves(table: Value, depth: int = _DEPTH) -> bool:
     """Whether the second half of the last axis is a copy of the first."""
     if table.tensor is not None:
-        return table.rank > 0 and table.size(-1) % 2 == 0 and np.array_equal(*np.split(table.array, 2, axis=-1))
+        entries, half = table.array, table.size(-1) // 2
+        return np.array_equal(entries[..., :half], entries[..., half:])
     node = table.producer
     if node is None or not depth:
         return False
@@ -70,18 +72,15 @@ def _repeats_halves(table: Value, depth: int = _DEPTH) -> bool:
 def _rotate(build: Builder, x: Value, cos: Value, sin: Value) -> Value:
     """Heads may come before positions or after. The operator wants one row of angles for each batch and position."""
     shape = (1,) * (4 - cos.rank) + cos.shape
-    if (
-        cos.shape != sin.shape
-        or not shape_fits(shape[:3], x.shape[:3])
-        or len(shape) != 4
-        or shape[3] * 2 != x.shape[3]
-    ):
+    if cos.shape != sin.shape or len(shape) != 4 or not shape_fits(shape[:3], x.shape[:3]):
         raise NotKnown
     position_axis = 2 if shape[1] == 1 else 1
     if shape[3 - position_axis] != 1:
         raise NotKnown
     rows = (x.shape[0], x.shape[position_axis])
     tables = [reshape(build, table, (shape[0], shape[position_axis], shape[3])) for table in (cos, sin)]
+    if shape[3] == x.shape[3]:
+        tables = [build_slice(build, table, {2: Cut(0, x.size(3) // 2, 1)}) for table in tables]
     if tables[0].shape[:2] != rows:
         sizes = build.Shape(x, end=1), build.Shape(x, start=position_axis, end=position_axis + 1)
         tables = [build.Expand(table, build.Concat(*sizes, [1], axis=0)) for table in tables]

@@ -89,7 +89,7 @@ def remove_nan_guard(softmax: Node, logits: Value) -> Value | None:
     """Softmax only makes NaN of a row that is -inf throughout, which products under a finite mask never are."""
     _, _, biases, fills = _scores(logits)
     bounds = [*map(lowest_entry, biases), *(uniform_entry(where[3 - side]) for where, side in fills)]
-    is_finite = None not in bounds and sum(bounds) >= _LOWEST
+    is_finite = sum(-math.inf if bound is None else bound for bound in bounds) >= _LOWEST
     return softmax.output if is_finite or (len(biases) == 1 and not fills and is_causal(biases[0])) else None
 
 

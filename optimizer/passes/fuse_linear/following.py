@@ -27,6 +27,8 @@ def fold_into_producer(build: Builder, node: Node) -> dict[Value, Value] | None:
     if not any(value.made_by(*_Folder.METHODS) and value.sole_reader for value in node):
         return None
     x, affine = as_affine(node)
+    if not affine.scales and not affine.shifts:
+        return None  # whether to remove it is for `remove_neutral_operand` to say
     if x.made_by(*AFFINE_OPS) and any(reader.op in _ROUNDS_OR_COMPARES for reader, _ in node.output.uses):
         return None  # x * 3 / 3 is exact, and x * 1.0000001 is not
     folder = _Folder(build)
@@ -73,12 +75,12 @@ class _Folder:
     def arithmetic(self, node: Node, value: Value, affine: Affine) -> Value:
         x, first = as_affine(node)
         both = affine.after(first)
-        if not both.shifts:
-            return self.build.Mul(x, self.stored(both.scale, value))
         if first.shifts and affine.shifts:
             sizes = sorted(np.abs(shift).max() for shift in (first.shift * affine.scale, affine.shift))
             if sizes[1] > _LARGEST_MERGED_SHIFT or sizes[0] < _SMALLEST_MERGED_SHARE * sizes[1]:
                 raise NotKnown
+        if not both.shifts:
+            return self.build.Mul(x, self.stored(both.scale, value))
         if not first.shifts:
             raise NotKnown  # x * a + b is as short as it gets
         return self.build.Add(self.apply(x, Affine(both.scale)), self.stored(both.shift, value))

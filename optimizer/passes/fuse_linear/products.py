@@ -1,7 +1,7 @@
 """The shortest way of writing a matrix product with its bias."""
 
 from optimizer.algebra.broadcasting import fits_into
-from optimizer.algebra.reshaping import reshape
+from optimizer.algebra.reshaping import Target, reshape
 from optimizer.ir import Node, Value, dims
 from optimizer.ir.dtypes import FLOATS
 from optimizer.ir.operators import RESHAPING
@@ -48,7 +48,7 @@ def remove_flattening_around_product(build: Builder, node: Node) -> Value | None
         return None
     if bias is not None and bias.rank == 2 and bias.shape[0] != 1:
         return None
-    x = reshape(build, flatten[0], (*rows, depth), node, may_compute=False)
+    x = reshape(build, flatten[0], (*rows, depth), node, up_to=Target.CONSTANT)
     if x is not flatten[0] and bias is not None and not flatten.output.sole_reader:
         return None
     weight = build.Transpose(own_weight(product), perm=[1, 0]) if product.get("transB") else product[1]

@@ -1,5 +1,7 @@
 """Ifs whose choice is known, or does not matter."""
 
+from functools import partial
+
 from optimizer.ir import Graph, Model, Node, Value
 from optimizer.rewrite import Builder, Rewriter, op, rule, sweep, variables
 from optimizer.shapes import infer
@@ -42,7 +44,7 @@ def inline_only_viable_branch(rewriter: Rewriter) -> None:
         if node.op == "If" and node.is_live and any(value.dims is None for value in node.outputs):
             viable = [branch for branch in node.bodies if not _leads_to_failure(node, branch, model)]
             if len(viable) == 1:
-                rewriter.rewrite(node, lambda build, branch=viable[0]: build.adopt(branch))
+                rewriter.rewrite(node, partial(Builder.adopt, body=viable[0]))
 
 
 def _leads_to_failure(choice: Node, branch: Graph, model: Model) -> bool:

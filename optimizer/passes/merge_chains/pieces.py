@@ -2,17 +2,19 @@
 
 from collections import defaultdict
 from contextlib import suppress
+from functools import partial
 from itertools import groupby, pairwise
 
 import numpy as np
 
 from optimizer.algebra.slicing import build_slice, cut_of, effective_cuts, piece_of, single_cut
 from optimizer.errors import NotKnown
-from optimizer.ir import Dim, Node, Value, dims
-from optimizer.ir.settings import pad_amounts
-from optimizer.rewrite import Builder, Rewriter, op, rule, sweep, variables
+from optimizer.ir import Dim, Graph, Node, Value, dims
+from optimizer.ir.settings import pad_amounts, permutation
+from optimizer.rewrite import Builder, Rewriter, constant, op, rule, sweep, variables
 
 (x,) = variables("x")
+index = constant("index")
 _WIDEST_CONCAT = 256  # merging a long chain into one ever wider node would be quadratic
 _MAX_INDICES = 128
 _MIN_GATHERED_BLOCK = 16  # entries; the runtime copies one block for each index
@@ -58,9 +60,8 @@ def merge_concats(build: Builder, node: Node) -> Value | None:
         is_nested = inner is not None and part.sole_reader is not None and _on_same_axis(inner, node)
         parts += list(inner) if inner and is_nested and len(inner.inputs) < _WIDEST_CONCAT else [part]
     runs = [(small, list(run)) for small, run in groupby(parts, lambda v: v.tensor is not None and not v.data.is_large)]
-    if (parts == node.inputs and not any(small and len(run) > 1 for small, run in runs)) or len(runs) == 1 == runs[0][
-        0
-    ]:
+    has_constants_to_join = any(small and len(run) > 1 for small, run in runs)
+    if node.output.is_fixed or (parts == node.inputs and not has_constants_to_join):
         return None
     axis = node.get("axis")
     joined = [[build.Concat(*run, axis=axis)] if small and len(run) > 1 else run for small, run in runs]
@@ -90,6 +91,27 @@ def rejoin_pieces(build: Builder, node: Node) -> Value | None:
     return build.Gather(x, np.array([index for piece in pieces for index in piece], np.int32), axis=axis)
 
 
+@rule(op.Gather(op.Transpose(x).named("transpose"), index))
+def pick_before_transpose(build: Builder, node: Node, transpose: Node, x: Value, index: Value) -> Value | None:
+    """A Transpose that only brings an axis forward to pick one index of it is not needed."""
+    perm = list(permutation(transpose))
+    axis = perm.pop(x.axis(node.get("axis")))
+    return build.Gather(x, index, axis=axis) if index.rank == 0 and perm == sorted(perm) else None
+
+
+@rule(op.Gather(op.Reshape(x).named("splitting"), index))
+def pick_as_slice(build: Builder, node: Node, splitting: Node, x: Value, index: Value) -> Value | None:
+    """Splitting an axis in two, only to pick one index of the outer half, is slicing that axis."""
+    axis, shape = splitting.output.axis(node.get("axis")), splitting.output.shape
+    if index.rank or axis + 1 == len(shape) or any(reader.op != "Gather" for reader, _ in node[0].uses):
+        return None
+    count, size = node[0].size(axis), node[0].size(axis + 1)
+    if x.shape != (*shape[:axis], count * size, *shape[axis + 2 :]) or not -count <= index.scalar < count:
+        return None
+    start = index.scalar % count * size
+    return build_slice(build, x, {axis: cut_of(range(start, start + size))})
+
+
 @rule(op.Pad(op.Pad(x, mode="constant").exclusive("inner"), mode="constant"))
 def merge_pads(build: Builder, node: Node, inner: Node, x: Value) -> Value | None:
     """Padding twice with one value is padding once."""
@@ -103,7 +125,7 @@ def merge_pads(build: Builder, node: Node, inner: Node, x: Value) -> Value | Non
 @sweep
 def merge_slices_into_split(rewriter: Rewriter) -> None:
     """Slices that between them take each entry of an axis once are one Split."""
-    groups: dict[tuple[object, ...], list[tuple[range, Node]]] = defaultdict(list)
+    groups: dict[tuple[Value, int, Graph], list[tuple[range, Node]]] = defaultdict(list)
     for node in rewriter.model.order:
         if node.op == "Slice" and len(node[0].uses) > 1 and not node.output.is_fixed and node[0].content is None:
             with suppress(NotKnown):
@@ -115,7 +137,7 @@ def merge_slices_into_split(rewriter: Rewriter) -> None:
         slices.sort(key=lambda piece: piece[0].start)
         edges: list[Dim] = [0, *(edge for kept, _ in slices for edge in (kept.start, kept.stop)), first[0].shape[axis]]
         if edges[0::2] == edges[1::2] and len(slices) > 1:
-            rewriter.rewrite(first, lambda build, axis=axis, slices=slices: _split(build, axis, slices))
+            rewriter.rewrite(first, partial(_split, axis=axis, slices=slices))
 
 
 def _split(build: Builder, axis: int, slices: list[tuple[range, Node]]) -> dict[Value, Value]:

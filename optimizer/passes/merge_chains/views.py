@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from optimizer.algebra import views
-from optimizer.algebra.reshaping import reshape
+from optimizer.algebra.reshaping import Target, reshape
 from optimizer.algebra.views import VIEWS, Plan
 from optimizer.errors import NotKnown
 from optimizer.ir import Node, Value
@@ -43,9 +43,11 @@ def merge_views(build: Builder, node: Node) -> Value | None:
         affordable = _count(min(chain, going, key=len))
         plans = [plan for plan in _plans(chain) if _is_better(_cost(plan, chain), _count(chain), affordable)]
         plans.sort(key=lambda plan: _cost(plan, chain))
-        for may_compute, plan in itertools.product((False, True), plans):
+        for target, plan in itertools.product(Target, plans):
+            if target == Target.GATHERED and _cost(plan, chain)[0] + 1 >= affordable[0]:
+                continue
             try:
-                return _write(build, plan, chain, may_compute)
+                return _write(build, plan, chain, target)
             except NotKnown:
                 build.discard()
     return None
@@ -82,11 +84,11 @@ def _cost(plan: Plan | None, chain: list[Node]) -> Cost:
     return 1 + (plan.shape != source) + (plan.result != result), 1
 
 
-def _write(build: Builder, plan: Plan | None, chain: list[Node], may_compute: bool) -> Value:
+def _write(build: Builder, plan: Plan | None, chain: list[Node], target: Target) -> Value:
     value = chain[0][0]
     if plan is not None:
-        value = build.Transpose(reshape(build, value, plan.shape, *chain, may_compute=may_compute), perm=plan.perm)
-    return reshape(build, value, chain[-1].output.shape, *chain, may_compute=may_compute)
+        value = build.Transpose(reshape(build, value, plan.shape, *chain, up_to=target), perm=plan.perm)
+    return reshape(build, value, chain[-1].output.shape, *chain, up_to=target)
 
 
 @rule(*RESHAPING)

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 from itertools import groupby
+from typing import Any
 
 import numpy as np
 
@@ -41,9 +42,8 @@ class _Numbering:
                     self._note_dimensions(value)
                 elif value.uses and None not in value.partial_entries:
                     self._simplify(node, value)
-        for table, size in zip((self.sources, self.computed), known):  # nothing outside can read what is in here
-            while len(table) > size:
-                table.popitem()
+        _forget_since(self.sources, known[0])  # nothing outside can read what is in here
+        _forget_since(self.computed, known[1])
 
     def _note_dimensions(self, value: Value) -> None:
         for dim in value.dims or ():
@@ -58,8 +58,7 @@ class _Numbering:
         known = len(self.computed)
         can_rebuild = value.dtype == dtypes.INT64 and value.rank <= 1 and any(map(self._source, value.entries))
         if not can_rebuild or not self.rewriter.rewrite(node, lambda build: self._rebuild(build, node)):
-            while len(self.computed) > known:
-                self.computed.popitem()
+            _forget_since(self.computed, known)
             self.computed[key] = value
 
     def _recall(self, key: Hashable) -> Value | None:
@@ -102,6 +101,11 @@ class _Numbering:
             result = build.Gather(self._read(build, source, whole, (len(whole),)), indices)
         self.computed[key] = result
         return result
+
+
+def _forget_since(table: dict[Any, Value], size: int) -> None:
+    while len(table) > size:
+        table.popitem()
 
 
 def _key(dtype: int, shape: tuple[int, ...], entries: list[Dim]) -> Hashable:

@@ -38,3 +38,11 @@ def remove_gather_of_own_grid(build: Builder, node: Node, x: Value, coordinates:
     sizes = dict(zip(axes, x.shape))
     is_own_grid = axes == sorted(sizes) and grid.shape == (*(sizes.get(a, 1) for a in range(grid.rank - 1)), len(sizes))
     return reshape(build, x, node.output.shape) if is_own_grid else None
+
+
+@rule("Range")
+def make_range_bounds_scalars(build: Builder, node: Node) -> Value | None:
+    """ONNX Runtime runs a Range on vectors of one entry, but refuses to load it once all three are constants."""
+    if any(value.tensor is None for value in node) or all(value.rank == 0 for value in node):
+        return None
+    return build.Range(*(build.Reshape(value, []) for value in node))

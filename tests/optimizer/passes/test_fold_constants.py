@@ -1,12 +1,14 @@
 import numpy as np
-import pytest
 
 from tests.models import optimize
+from tests.optimizer.examples import check_examples, example
 
+EXAMPLES = [
+    example("fold_constant", "(float[N,2] x, float[2] u) => (float[N,2] y) { n = Neg(a)  k = Add(n, b)  y = Max(x, k) }", "Max", ("Neg(a)", "Neg(u)"), ("Neg(a)", "DequantizeLinear(q, s)"), a=(2,), b=(2,), q=np.int8([1, 2]), s=np.float32(2)),
+    example("fold_known_sizes", "(float[N,3] x) => (int64 y) { s = Shape(x)  y = Gather(s, axis) }", "", {"axis": np.int64(0)}, axis=np.int64(1)),
+]  # fmt: skip
 
-def test_constant_arithmetic_folds():
-    result = optimize("(float[N,2] x) => (float[N,2] y) { n = Neg(a)  k = Add(n, b)  y = Max(x, k) }", a=(2,), b=(2,))
-    assert result.ops == ["Max"]
+test_rule = check_examples(EXAMPLES)
 
 
 def test_operators_without_a_kernel_of_ours_fold_in_the_runtime():
@@ -42,9 +44,3 @@ def test_a_weight_that_slices_take_apart_folds():
 def test_half_precision_that_would_overflow_is_left_to_the_runtime():
     text = "(float16[2] x) => (float16[2] y) { k = Mul(a, a)  y = Min(x, k) }"
     assert "Mul" in optimize(text, a=np.float16([300, 1])).ops
-
-
-@pytest.mark.parametrize(("axis", "folds"), [(1, True), (0, False)])
-def test_only_static_sizes_fold(axis, folds):
-    result = optimize("(float[N,3] x) => (int64 y) { s = Shape(x)  y = Gather(s, axis) }", axis=np.int64(axis))
-    assert ("Shape" not in result.ops) == folds

@@ -1,0 +1,84 @@
+import numpy as np
+import pytest
+
+from tests.models import optimize
+from tests.optimizer.examples import check_examples, example
+
+f32 = np.float32
+LOWEST = np.finfo(f32).min
+C = {"opset": 23, "zero": f32(0), "root": f32(2), "lowest": LOWEST, "heads": [0, 0, 2, 4], "width": [0, 0, 8]}
+GUARD = "p = Softmax(m)  n = IsNaN(p)  w = Where(n, zero, p)"
+
+
+def attention(mask="m = Identity(d)", softmax="w = Softmax(m)", inputs="", length="S"):
+    return f"""(float[N,2,{length},4] q, float[N,2,{length},4] k, float[N,2,{length},4] v {inputs}) => (float[?,?,?,?] y) {{
+        t = Transpose<perm=[0,1,3,2]>(k)  s = MatMul(q, t)  d = Div(s, root)  {mask}  {softmax}  y = MatMul(w, v) }}"""
+
+
+PADDED = attention("b = Where(seen, zero, lowest)  m = Add(d, b)", GUARD, ", bool[N,1,1,S] seen")
+HEADS = """(float[N,S,8] a, float[N,S,8] b, float[N,S,8] c) => (float[?,?,?] y) {
+    ra = Reshape(a, heads)  q = Transpose<perm=[0,2,1,3]>(ra)  rb = Reshape(b, heads)  k = Transpose<perm=[0,2,1,3]>(rb)
+    rc = Reshape(c, heads)  v = Transpose<perm=[0,2,1,3]>(rc)
+    o = Attention(q, k, v)  t = Transpose<perm=[0,2,1,3]>(o)  y = Reshape(t, width) }"""
+GROUPED = """(float[N,4,3,4] q, float[N,2,3,4] k, float[N,2,3,4] v) => (float[?,?,?,?] y) {
+    uk = Unsqueeze(k, axis)  ek = Expand(uk, copies)  rk = Reshape(ek, all)
+    uv = Unsqueeze(v, axis)  ev = Expand(uv, copies)  rv = Reshape(ev, all)  y = Attention(q, rk, rv) }"""
+ROTARY = """(float[N,2,S,4] x, float[S,2] angles, float[S,2] others) => (float[?,?,?,?] y) {
+    both = Concat<axis=-1>(angles, angles)  cos = Cos(both)  sin = Sin(both)
+    a, b = Split<axis=-1, num_outputs=2>(x)  n = Neg(b)  r = Concat<axis=-1>(n, a)
+    p = Mul(x, cos)  q = Mul(r, sin)  y = Add(p, q) }"""
+HALVES = """(float[2,3,2,4] x, float[2,3,1,2] cos, float[2,3,1,2] sin) => (float[?,?,?,?] y) {
+    a, b = Split<axis=-1, num_outputs=2>(x)  ac = Mul(a, cos)  bs = Mul(b, sin)  as = Mul(a, sin)  bc = Mul(b, cos)
+    l = Sub(ac, bs)  h = Add(as, bc)  y = Concat<axis=3>(l, h) }"""
+
+EXAMPLES = [
+    example("fuse_attention_scores", attention(), "Attention", ("Softmax(", "Softmax<axis=2>("), {"root": f32(-2)}, {"opset": 22}, **C),
+    example("fuse_attention_scores", PADDED.replace(GUARD, "w = Softmax(m)"), "Where Shape Gather Expand Attention", {"lowest": f32(-np.inf)}, **C),
+    example("remove_nan_guard", PADDED, "Transpose MatMul Div Where Add Softmax MatMul", {"lowest": f32(-np.inf)}, **C | {"opset": 18}),
+    example("join_heads", HEADS, "Attention", ("t = Transpose<perm=[0,2,1,3]>(o)", "t = Transpose<perm=[0,2,3,1]>(o)"), **C),
+    example("share_key_heads", GROUPED, "Attention", {"axis": [1], "copies": [1, 2, 1, 1, 1]}, opset=23, axis=[2], copies=[1, 1, 2, 1, 1], all=[0, 4, 3, 4]),
+    example("fuse_rotary_embedding", ROTARY, "Concat Cos Sin Reshape Reshape Slice Slice Shape Shape Concat Expand Expand RotaryEmbedding", ("(angles, angles)", "(angles, others)"), ("(n, a)", "(n, b)"), opset=23),
+    example("fuse_rotation_of_halves", HALVES, "Reshape Reshape Reshape RotaryEmbedding Reshape", ("Sub(ac, bs)", "Sub(bs, ac)"), opset=23),
+]  # fmt: skip
+
+test_rule = check_examples(EXAMPLES)
+
+
+def test_rows_that_the_lowest_float_silences_wholly_still_weigh_all_keys_alike():
+    rng = np.random.default_rng(0)
+    feed = {name: rng.standard_normal((2, 2, 3, 4), f32) for name in "qkv"} | {"seen": np.zeros((2, 1, 1, 3), bool)}
+    assert "Attention" in optimize(PADDED, inputs=[feed], **C).ops
+
+
+def test_a_guarded_mask_may_silence_whole_rows_with_infinity():
+    assert "Attention" in optimize(PADDED, **C | {"lowest": f32(-np.inf)}).ops
+
+
+COUNT = "z = Shape(q)  l = Gather(z, i2)  r = Range(i0, l, i1)  rows = Unsqueeze(r, last)"
+
+
+@pytest.mark.parametrize(
+    ("mask", "length", "is_causal"),
+    [
+        ("m = Add(d, upper)", 3, True),
+        ("m = Add(d, too_low)", 3, False),
+        ("m = Where(lower, d, lowest)", 3, True),
+        (f"{COUNT}  c = LessOrEqual(r, rows)  b = Where(c, zero, lowest)  m = Add(d, b)", "S", True),
+        (f"{COUNT}  c = Greater(r, rows)  m = Where(c, lowest, d)", "S", True),
+        (f"{COUNT}  c = GreaterOrEqual(r, rows)  m = Where(c, lowest, d)", "S", False),
+    ],
+)
+def test_a_causal_mask_becomes_an_attribute(mask, length, is_causal):
+    silence = np.full((3, 3), LOWEST)
+    masks = {"upper": np.triu(silence, 1), "too_low": np.triu(silence, 2), "lower": np.tri(3, dtype=bool)}
+    numbers = {f"i{number}": np.int64(number) for number in range(3)}
+    result = optimize(attention(mask, length=length), last=[-1], **C, **masks, **numbers)
+    assert len(result.node("Attention").input) == (3 if is_causal else 4)
+
+
+def test_queries_keys_and_values_of_one_projection_become_a_split():
+    text = """(float[N,S,24] x) => (float[?,?,?] y) {
+        r = Reshape(x, parts)  s = Transpose<perm=[2,0,3,1,4]>(r)  q = Gather(s, i0)  k = Gather(s, i1)  v = Gather(s, i2)
+        o = Attention(q, k, v)  t = Transpose<perm=[0,2,1,3]>(o)  y = Reshape(t, width) }"""
+    numbers = {f"i{number}": np.int64(number) for number in range(3)}
+    assert optimize(text, parts=[0, 0, 3, 2, 4], **C, **numbers).ops == ["Split", "Attention"]
