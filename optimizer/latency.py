@@ -21,8 +21,8 @@ _LEAST_RATIO = 1.05
 _LEAST_SECONDS = 10e-6
 _SIGNIFICANCE = 0.01
 
-_WARM_UP_ROUNDS = 2
-_LEAST_ROUNDS, _MOST_ROUNDS = 12, 200
+_LEAST_ROUNDS = 8  # the fewest with which the rank test can be sure; all that a slow model gets
+_USUAL_ROUNDS, _MOST_ROUNDS = 12, 200
 _PRECISION = 0.015
 _SECONDS_A_TRIAL = 3.0
 
@@ -51,7 +51,7 @@ def measure(
 
 def alternate(first: Callable[[], object], second: Callable[[], object], clock: Callable[[], int]) -> Trial:
     """Each always follows the other, so both find the CPU's caches equally cold. `clock` counts nanoseconds."""
-    for run in (first, second) * _WARM_UP_ROUNDS:
+    for run in (first, second):  # the first run allocates
         run()
     trial: tuple[list[float], list[float]] = [], []
     deadline = clock() + _SECONDS_A_TRIAL * 1e9
@@ -60,7 +60,8 @@ def alternate(first: Callable[[], object], second: Callable[[], object], clock: 
             started = clock()
             run()
             samples.append(max(clock() - started, 1) / 1e9)
-        if rounds >= _LEAST_ROUNDS and (clock() > deadline or _is_precise(_ratios(trial))):
+        is_out_of_time = rounds >= _LEAST_ROUNDS and clock() > deadline
+        if is_out_of_time or (rounds >= _USUAL_ROUNDS and _is_precise(_ratios(trial))):
             break
     return trial
 

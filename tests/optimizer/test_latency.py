@@ -66,10 +66,21 @@ def test_the_rank_tests_agree_with_counting_all_cases():
     assert signed_rank_test([0, 0]) == rank_sum_test([1, 1], [1, 1]) == 1
 
 
+def test_a_slow_model_gets_few_rounds_but_enough_to_be_judged():
+    now, seconds = [0], iter(np.tile([2, 2.3], 20) + np.linspace(0, 0.1, 40))
+
+    def run():
+        now[0] += round(next(seconds) * 1e9)
+
+    trial = alternate(run, run, lambda: now[0])
+    assert len(trial[0]) == 8
+    assert is_slower([trial])
+
+
 def test_the_two_take_turns():
     order = []
     trial = alternate(lambda: order.append("a"), lambda: order.append("b"), time.perf_counter_ns)
-    assert "".join(order) == "ab" * (len(trial[0]) + 2)
+    assert "".join(order) == "ab" * (len(trial[0]) + 1)
 
 
 def test_each_trial_keeps_the_models_apart(tmp_path):
