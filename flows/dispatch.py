@@ -1,10 +1,12 @@
 """Run the flows of many models at once, on this machine's cores or on a Dask cluster."""
 
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import lru_cache
 from typing import Any
 
-from prefect import State, get_client, runtime, task
+from prefect import Flow, State, get_client, runtime, task
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.filters import FlowRunFilter, TaskRunFilter
 from prefect.client.schemas.objects import StateType
@@ -21,6 +23,8 @@ from infra.errors import ServiceError
 from infra.settings import Settings
 from tasks.caching import ZoosmithCache
 from tasks.job import Job, Receipt
+
+_preparing = threading.Lock()
 
 
 @contextmanager
@@ -44,15 +48,26 @@ def dispatched(jobs: Sequence[Job], settings: Settings) -> Iterator[Iterator[Rec
 
 @task(name="model", task_run_name="{job.name}", cache_policy=NO_CACHE, persist_result=False)
 def _work_on(job: Job, context: RunContext) -> Receipt:
-    # Inside this task's transaction no pass would be cached before the last had ended, and none if one failed.
-    outside = Transaction.__var__.set(None)  # type: ignore[arg-type]
-    try:
-        storage = ZoosmithCache.over(Cache.of(context.settings()))
-        state = optimize_model.with_options(result_storage=storage)(job, context, return_state=True)
-    finally:
-        Transaction.__var__.reset(outside)
+    state = _run_model_flow(job, context)  # Dask pickles a task's own code, and with it every global that it names
     result: Any = state.result(raise_on_failure=False)
     return result if isinstance(result, Receipt) else Receipt(failure(job, result))
+
+
+def _run_model_flow(job: Job, context: RunContext) -> State[Any]:
+    with _preparing:
+        flow = _model_flow(context)
+    # Inside the calling task's transaction no pass would be cached before the last had ended, and none if one failed.
+    outside = Transaction.__var__.set(None)  # type: ignore[arg-type]
+    try:
+        state: State[Any] = flow(job, context, return_state=True)
+    finally:
+        Transaction.__var__.reset(outside)
+    return state
+
+
+@lru_cache(maxsize=4)
+def _model_flow(context: RunContext) -> Flow[[Job, RunContext], Any]:
+    return optimize_model.with_options(result_storage=ZoosmithCache.over(Cache.of(context.settings())))
 
 
 def _receipt(future: Any, job: Job) -> Receipt:

@@ -31,7 +31,7 @@ _MEMORY_PER_BYTE, _LEAST_MEMORY = 4, 300 << 20  # two sessions at once, each of 
 _memory = MemoryBudget()
 
 
-class RunContext(BaseModel):
+class RunContext(BaseModel, frozen=True):
     """What the models of a run have in common, whichever machine each is on."""
 
     run: str

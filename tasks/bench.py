@@ -52,7 +52,10 @@ class CachedBench:
 
     def verify(self, options: Options) -> Verdict:
         key = (self.draft().digest, options.input_shapes, self._verification_key())
-        return self._call(model.verify, key, self.state, self._threads)[0]
+        verdict, was_cached = self._call(model.verify, key, self.state, self._threads)
+        if was_cached and verdict.status != "verified":  # the runtime may only have been short of memory or disk
+            verdict, _ = self._call(model.verify.with_options(refresh_cache=True), key, self.state, self._threads)
+        return verdict
 
     def reproduce(self, pass_: Pass, rule: str, options: Options) -> str:
         key = (self._pass_key(pass_, options), rule, self.code.whole)

@@ -1,15 +1,12 @@
 """Prefect's task cache, kept in ours: sealed against damage, evicted with the rest, and shared through S3."""
 
-import threading
 from collections.abc import Callable
-from functools import cache
-from typing import Any, ParamSpec, Self, TypeVar
+from typing import ParamSpec, Self, TypeVar
 
 from prefect import Task
 from prefect.cache_policies import NO_CACHE
 from prefect.exceptions import PrefectException
 from prefect.filesystems import WritableFileSystem
-from prefect.settings import get_current_settings
 from pydantic import PrivateAttr
 
 from infra.cache import Cache
@@ -19,7 +16,6 @@ Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 
 _RETRY_SECONDS: list[float] = [1, 5, 20]
-_saving = threading.Lock()
 
 
 class ZoosmithCache(WritableFileSystem):
@@ -30,9 +26,13 @@ class ZoosmithCache(WritableFileSystem):
 
     @classmethod
     def over(cls, records: Cache) -> Self:
-        with _saving:
-            block: Self = _saved_block(get_current_settings().api.url).model_copy()  # type: ignore[assignment]
+        """Prefect only takes result storage that its server knows. Loading that would import every integration."""
+        block = cls()
         block._cache = records
+        try:
+            block.save("default", overwrite=True)
+        except PrefectException:  # another run was saving it too
+            block.save("default", overwrite=True)
         return block
 
     def read_path(self, path: str, **_: object) -> bytes | None:  # type: ignore[override]
@@ -40,20 +40,6 @@ class ZoosmithCache(WritableFileSystem):
 
     def write_path(self, path: str, content: bytes, **_: object) -> None:  # type: ignore[override]
         self._cache.write(path, content)
-
-
-@cache
-def _saved_block(server: str | None) -> ZoosmithCache:
-    """Prefect only takes result storage that its server knows."""
-    try:
-        block: Any = ZoosmithCache.load("default")
-    except ValueError:
-        block = ZoosmithCache()
-        try:
-            block.save("default", overwrite=True)
-        except PrefectException:  # another run was saving it too
-            block.save("default", overwrite=True)
-    return block  # type: ignore[no-any-return]
 
 
 def cached_task(function: Callable[Parameters, Result]) -> Task[Parameters, Result]:

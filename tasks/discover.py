@@ -1,5 +1,6 @@
 """Find a zoo's models, and tell from the listings alone which of them need no work."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
@@ -14,6 +15,7 @@ from tasks.request import Request
 from tasks.survey import Survey, adopt_options, survey
 
 _READS_AT_ONCE = 16
+_BAD_NEWS_SECONDS = 12 * 3600
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,7 @@ def discover(request: Request, cache: Cache) -> Plan:
         if (
             receipt
             and receipt.code == code
+            and not _deserves_another_try(receipt)
             and _holds(found.sources, receipt.source_versions)
             and _holds(found.results, receipt.published_versions)
         ):
@@ -56,6 +59,12 @@ def discover(request: Request, cache: Cache) -> Plan:
         return sum(found.sources[name].size for name in likely_files if name in found.sources)
 
     return Plan(found, unchanged, sorted(pending, key=size, reverse=True), keys)
+
+
+def _deserves_another_try(receipt: Receipt) -> bool:
+    """Bad news may have been the machine's fault, so it is not believed for more than a night."""
+    is_bad_news = bool(receipt.outcome.error or receipt.outcome.repairs)
+    return is_bad_news and time.time() - receipt.issued > _BAD_NEWS_SECONDS
 
 
 def _holds(listing: dict[str, Entry], versions: Versions) -> bool:

@@ -1,5 +1,6 @@
 """What the tasks hand to one another: names and digests, never models."""
 
+import time
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
@@ -92,3 +93,4 @@ class Receipt:
     """Empty if the job should be tried again next time, whatever has changed."""
     source_versions: Versions = field(default_factory=dict)
     published_versions: Versions = field(default_factory=dict)
+    issued: float = field(default_factory=time.time)

@@ -6,6 +6,7 @@ from pathlib import Path
 from infra.cache import Lease, digest_of_file
 from infra.history.records import Figures, Trials
 from optimizer import latency, pipeline
+from optimizer.errors import RuleError
 from optimizer.files import load, save, snapshot
 from optimizer.ir import Model
 from optimizer.options import Options
@@ -44,7 +45,16 @@ class Workshop:
         model = self._take(state)
         stats = pipeline.run_pass(model, pipeline.PASSES[name], options)
         if stats.changed or state == self._source.digest:
-            state = snapshot.store(model, self._lease)
+            try:
+                state = snapshot.store(model, self._lease)
+            except (
+                ArithmeticError,
+                LookupError,
+                TypeError,
+                ValueError,
+            ) as error:  # large weights are computed only now
+                culprit = next(iter(stats.rule_counts)) if len(stats.rule_counts) == 1 else name
+                raise RuleError(culprit, f"{type(error).__name__}: {error}") from error
         self._live = {state: model}
         return state, stats
 

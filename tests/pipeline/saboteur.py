@@ -2,6 +2,7 @@
 
 import ctypes
 
+from optimizer.ir.tensor import derive
 from optimizer.rewrite import rule
 
 
@@ -24,3 +25,9 @@ def devour(build, node):
 @rule("Cos")
 def miscompute(build, node):
     return build.Cosh(node[0])
+
+
+@rule("Atan")
+def misweigh(build, node):
+    weight = derive(node[0].dtype, (8192,), lambda: 1 / 0, [])  # large enough to be computed only when it is stored
+    return build.Add(node[0], build.ReduceMax(build.constant(weight)))

@@ -28,7 +28,7 @@ def test_a_run_with_other_options_replaces_nothing_unless_told_to(site):
         site.run()
 
 
-def test_an_unverified_model_is_published_only_without_verification(site):
+def test_an_unverified_model_is_published_only_without_verification(site, monkeypatch):
     model = onnx.load(write_model(site.zoo / "m.onnx"))
     model.graph.node[-1].domain = "ours"
     model.opset_import.add(domain="ours", version=1)
@@ -37,6 +37,9 @@ def test_an_unverified_model_is_published_only_without_verification(site):
     withheld = site.run()
     assert statuses(withheld) == {"m.onnx": "unverified"} and withheld["models"]["m.onnx"]["error"]
     assert not site.out.exists()
+    assert cached(site.run()) == {"m.onnx"}
+    monkeypatch.setattr("tasks.discover._BAD_NEWS_SECONDS", 0)
+    assert not cached(site.run())
 
     published = site.run(verify=False)["models"]["m.onnx"]
     assert (published["status"], published["error"]) == ("unverified", None)
@@ -108,8 +111,8 @@ _SLOW_DOWN = """
 def slow_down(build, node):
     x = node[0]
     for _ in range(100):
-        x = build.Asinh(build.Atan(x))
-    nothing = build.Floor(build.Abs(build.Tanh(build.Atan(x))))
+        x = build.Asinh(build.Erf(x))
+    nothing = build.Floor(build.Abs(build.Tanh(x)))
     return build.Add(nothing, build.Div(node[0], build.Add(build.Abs(node[0]), build.constant(1, node[0].dtype))))
 """
 

@@ -29,7 +29,7 @@ def assert_all_end(processes):
 def test_one_bad_model_costs_only_itself(site, prefect, saboteur, monkeypatch):
     write_model(site.zoo / "crash.onnx", 7)
     site.run_command()
-    for name, op in {"crash": "Sin", "devour": "Sinh", "miscompute": "Cos", "good": "Relu"}.items():
+    for name, op in {"crash": "Sin", "devour": "Sinh", "miscompute": "Cos", "misweigh": "Atan", "good": "Relu"}.items():
         write_model(site.zoo / f"{name}.onnx", op=op)
     (site.zoo / "corrupt.onnx").write_bytes((site.zoo / "good.onnx").read_bytes()[:-2000])
     write_model(site.zoo / "orphan.onnx", data_file="lost.data")
@@ -43,8 +43,9 @@ def test_one_bad_model_costs_only_itself(site, prefect, saboteur, monkeypatch):
     for name, cause in causes.items():
         assert models[f"{name}.onnx"]["status"] == "failed" and cause in models[f"{name}.onnx"]["error"]
     assert models["crash.onnx"]["publication"] == "stale" and value_of(site.out / "crash.onnx") == 7
-    assert models_in(site.out).keys() == {"crash.onnx", "good.onnx", "miscompute.onnx"}
-    assert (models["miscompute.onnx"]["status"], models["miscompute.onnx"]["left_out"]) == ("optimized", ["miscompute"])
+    assert models_in(site.out).keys() == {"crash.onnx", "good.onnx", "miscompute.onnx", "misweigh.onnx"}
+    for rule in ("miscompute", "misweigh"):
+        assert (models[f"{rule}.onnx"]["status"], models[f"{rule}.onnx"]["left_out"]) == ("optimized", [rule])
     blamed = {(each["model"], each["kind"], each["pass_name"]) for each in result["regressions"]}
     assert {("crash.onnx", "failure", "saboteur"), ("miscompute.onnx", "correctness", "saboteur")} <= blamed
     assert {("saboteur", "Failed"), ("crash.onnx", "Failed")} <= settled_runs(prefect, site.last_flow_run)
