@@ -13,7 +13,6 @@ from optimizer.ir.operators import BROADCASTING, RESHAPING
 from optimizer.ir.settings import permutation, slice_cuts
 
 Kernel = Callable[..., Array]
-_TRANSPOSE_BLOCK = 64
 
 
 def data_inputs(node: Node) -> list[Value]:
@@ -29,16 +28,6 @@ def _slice(node: Node, x: Array) -> Array:
         stop = None if kept.stop < 0 else kept.stop
         x = x[(slice(None),) * axis + (slice(kept.start, stop, kept.step),)]
     return x
-
-
-def _transpose(node: Node, x: Array) -> Array:
-    perm = permutation(node)
-    if perm != (1, 0):
-        return x.transpose(perm)
-    result = np.empty(x.shape[::-1], x.dtype)
-    for row in range(0, len(x), _TRANSPOSE_BLOCK):  # numpy's own copy misses the cache on every entry
-        result[:, row : row + _TRANSPOSE_BLOCK] = x[row : row + _TRANSPOSE_BLOCK].T
-    return result
 
 
 def _divide(_: Node, a: Array, b: Array) -> Array:
@@ -68,7 +57,7 @@ MOVING: dict[str, Kernel] = {
     "Identity": lambda _, x: x,
     "Slice": _slice,
     "Tile": lambda node, x: np.tile(x, node[1].array),
-    "Transpose": _transpose,
+    "Transpose": lambda node, x: x.transpose(permutation(node)),
 }
 """These only move entries about, so they work on any element type, symbolic dimensions included."""
 

@@ -137,7 +137,7 @@ class _Decoder:
         proto.ClearField("external_data")
         if tensor.is_large:
             return tensor
-        proto.raw_data = tensor.read(0, tensor.nbytes)
+        proto.raw_data = bytes(tensor.read(0, tensor.nbytes))
         return InlineTensor(proto)
 
     def _file(self, location: str) -> tuple[Path, int]:

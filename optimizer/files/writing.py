@@ -3,7 +3,6 @@
 import io
 import os
 import re
-import secrets
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -24,7 +23,7 @@ PROTOBUF_LIMIT = 2**31 - 1
 _PAGE = 4096
 _PAGE_ALIGNED_FROM = 1 << 20  # so that a runtime can map it; smaller tensors would waste too much
 _ALIGNMENT = 16
-_LOOKAHEAD_BYTES = 64 << 20
+_LOOKAHEAD_BYTES = 24 << 20
 _DATA_FILE = re.compile(r".*\.[0-9a-f]{32}\.data")
 
 
@@ -81,7 +80,7 @@ def stream_pieces(pieces: Iterable[bytes | Tensor]) -> Iterator[Chunk]:
 
 @contextmanager
 def _draft(path: Path) -> Iterator[Path]:
-    draft = path.with_name(f".{secrets.token_hex(8)}.draft")
+    draft = path.with_name(f".{os.urandom(8).hex()}.draft")
     try:
         yield draft
     finally:
@@ -90,7 +89,7 @@ def _draft(path: Path) -> Iterator[Path]:
 
 def _as_one_message(model: Model) -> Spliced[Tensor]:
     """Serialize with a mark in place of each weight, then put the weights in place of the marks."""
-    mark = secrets.token_bytes(16)
+    mark = os.urandom(16)
     weights: list[Tensor] = []
 
     def leave_mark(tensor: Tensor, proto: TensorProto) -> None:

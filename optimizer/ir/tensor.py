@@ -47,20 +47,26 @@ class Tensor(ABC):
 
     def chunks(self) -> Iterator[Chunk]:
         """The data as ONNX's `raw_data` has it."""
-        if self.dtype in dtypes.NATIVE:
-            yield np.ascontiguousarray(self.array()).reshape(-1).view(np.uint8).data
+        array = self.array()
+        if self.dtype not in dtypes.NATIVE:
+            yield numpy_helper.from_array(array).raw_data
+        elif array.flags.c_contiguous:
+            yield _bytes_of(array)
         else:
-            yield numpy_helper.from_array(self.array()).raw_data
+            # Copied first as it lies, a strip of a transposed matrix is then reordered within the cache.
+            rows = max(1, _CHUNK_BYTES * len(array) // array.nbytes)
+            for start in range(0, len(array), rows):
+                yield _bytes_of(np.ascontiguousarray(array[start : start + rows].copy(order="K")))
 
     def identity(self) -> tuple[int, tuple[int, ...], object]:
         """Equal for tensors that can stand in for one another. Holds all the data."""
         data = tuple(self.array().flat) if self.dtype == dtypes.STRING else b"".join(self.chunks())
         return self.dtype, self.shape, data
 
-    def _unpack(self, raw: bytes) -> Array:
+    def _unpack(self, raw: Chunk) -> Array:
         if self.dtype in dtypes.NATIVE:
             return np.frombuffer(raw, dtypes.to_numpy(self.dtype)).reshape(self.shape)
-        return numpy_helper.to_array(TensorProto(data_type=self.dtype, dims=self.shape, raw_data=raw))
+        return numpy_helper.to_array(TensorProto(data_type=self.dtype, dims=self.shape, raw_data=bytes(raw)))
 
 
 class ArrayTensor(Tensor):
@@ -111,14 +117,14 @@ class StoredTensor(Tensor):
         for start in range(0, self.nbytes, _CHUNK_BYTES):
             yield self.read(start, min(_CHUNK_BYTES, self.nbytes - start))
 
-    def read(self, start: int, length: int) -> bytes:
-        # Not mapped: mapped pages count towards the process's memory, and a file cut short would kill it.
+    def read(self, start: int, length: int) -> memoryview:
+        # Not mapped: a file that is cut short would kill the process. numpy's buffers come in huge pages.
+        buffer = np.empty(length, np.uint8).data
         with open(self.file, "rb") as stream:
             stream.seek(self.offset + start)
-            data = stream.read(length)
-        if len(data) != length:
-            raise ModelError(f"{self.file} was cut short while it was being read")
-        return data
+            if stream.readinto(buffer) != length:
+                raise ModelError(f"{self.file} was cut short while it was being read")
+        return buffer
 
 
 class DerivedTensor(Tensor):
@@ -138,6 +144,10 @@ class DerivedTensor(Tensor):
         with np.errstate(all="ignore"):
             result = self._compute(*(source.array() for source in self._sources))
             return np.asarray(result).astype(dtypes.to_numpy(self.dtype), copy=False).reshape(self.shape)
+
+
+def _bytes_of(contiguous: Array) -> memoryview:
+    return contiguous.reshape(-1).view(np.uint8).data
 
 
 def derive(dtype: int, shape: tuple[int, ...], compute: Callable[..., Array], sources: Sequence[Tensor]) -> Tensor:

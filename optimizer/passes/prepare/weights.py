@@ -35,7 +35,7 @@ def _layout(tensor: Tensor) -> Hashable:
 
 
 def _beginning(tensor: Tensor) -> Hashable:
-    return tensor.read(0, _SAMPLE_BYTES) if isinstance(tensor, StoredTensor) else tensor.identity()
+    return bytes(tensor.read(0, _SAMPLE_BYTES)) if isinstance(tensor, StoredTensor) else tensor.identity()
 
 
 def _digest(tensor: Tensor) -> Hashable:
