@@ -56,6 +56,8 @@ class Summary:
     removed: list[str]
     """Models whose source is gone. Their results are kept."""
     regressions: list["Regression"]
+    warnings: list[str]
+    """Housekeeping that could not be done."""
 
     @classmethod
     def of(cls, state: "State[Any]") -> Self:

@@ -10,7 +10,6 @@ from prefect.utilities.annotations import quote
 
 from flows.summary import ModelSummary, Summary, progress_listener
 from infra.cache import Cache
-from infra.cache.eviction import prune
 from infra.config import Overrides
 from infra.history.database import Database, connect
 from infra.history.records import Outcome, Run
@@ -21,7 +20,7 @@ from tasks.fingerprint import installed_code
 from tasks.job import Receipt, Versions
 from tasks.record import record
 from tasks.request import Request
-from tasks.tidy import tidy
+from tasks.tidy import prune, tidy
 
 _MISNAMED = "its name is not in UTF-8; rename it"
 
@@ -61,11 +60,10 @@ def optimize_zoo(
                 for receipt in receipts:
                     ledger.enter([receipt])
                     plan.file(receipt, cache)
-            prune(cache, settings.cache_limit)
-        tidy(request.destination, quote(plan.survey.results), quote(ledger.published), cache)  # type: ignore[call-overload]
+        warnings = _clean_up(request, plan, ledger, cache, settings)
         regressions = finish_run(database, run_id)
     done = sorted(ledger.models, key=lambda model: model.name)
-    summary = Summary(run_id, request.source, request.destination, done, plan.survey.removed, regressions)
+    summary = Summary(run_id, request.source, request.destination, done, plan.survey.removed, regressions, warnings)
     if summary.needs_attention:
         return Failed(data=summary, message="A model failed, could not be verified or got worse.")
     return Completed(data=summary)
@@ -92,6 +90,14 @@ class _Ledger:
     def _as_destination_has_it(self, outcome: Outcome) -> Outcome:
         is_stale = outcome.publication == "withheld" and outcome.model in self._survey.results
         return amended(outcome, publication="stale") if is_stale else outcome
+
+
+def _clean_up(request: Request, plan: Plan, ledger: _Ledger, cache: Cache, settings: Settings) -> list[str]:
+    """Returns what could not be done. Credentials that may not delete are no reason to lose a run."""
+    states = [prune(cache, settings.cache_limit, return_state=True)] if plan.pending else []
+    listing, published = quote(plan.survey.results), quote(ledger.published)
+    states.append(tidy(request.destination, listing, published, cache, return_state=True))  # type: ignore[call-overload]
+    return [str(state.result(raise_on_failure=False)) for state in states if not state.is_completed()]
 
 
 def _describe(request: Request, trigger: str) -> Run:

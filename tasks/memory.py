@@ -2,11 +2,13 @@
 
 import functools
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
 from infra.cache import Cache, key_of
+from infra.errors import StorageError
 from tasks.job import Published
 
 Kind = TypeVar("Kind")
@@ -15,7 +17,8 @@ _adapter: Callable[[type], TypeAdapter[Any]] = functools.cache(TypeAdapter)
 
 
 def remember(cache: Cache, key: str, value: object) -> None:
-    cache.write(key, _adapter(type(value)).dump_json(value))
+    with suppress(OSError, StorageError):  # a full disk must not undo the work that this is a note of
+        cache.write(key, _adapter(type(value)).dump_json(value))
 
 
 def recall(cache: Cache, key: str, kind: type[Kind]) -> Kind | None:

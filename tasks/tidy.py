@@ -1,9 +1,9 @@
-"""Delete the data files that no result has needed for a week. Until then a reader may hold the model that did."""
+"""Housekeeping at the end of a run."""
 
 import time
 from collections.abc import Mapping
 
-from infra.cache import Cache, key_of
+from infra.cache import Cache, eviction, key_of
 from infra.storage import Entry, open_writable
 from optimizer.files import is_our_data_file
 from tasks.caching import plain_task
@@ -11,6 +11,13 @@ from tasks.job import Versions
 from tasks.memory import recall, remember
 
 GRACE_SECONDS = 7 * 24 * 3600
+"""For so long, a reader may still hold the model that a superseded data file belongs to."""
+
+
+@plain_task
+def prune(cache: Cache, limit: int) -> None:
+    """Bring the cache back within its limit."""
+    eviction.prune(cache, limit)
 
 
 @plain_task

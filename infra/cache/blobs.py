@@ -19,7 +19,7 @@ class Lease:
 
     def __init__(self, cache: Cache, folder: Path) -> None:
         self.cache = cache
-        self.scratch = folder / "scratch"
+        self.scratch = folder / ".scratch"  # hidden, in case the home lies inside a zoo
         self.added_bytes = 0
         self._intact: set[str] = set()
 

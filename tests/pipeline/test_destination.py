@@ -58,19 +58,24 @@ def test_a_deleted_or_damaged_result_is_put_back(site):
     assert models_in(site.out) == whole and site.report("m.onnx")["status"] == "optimized"
 
 
-def test_superseded_data_files_stay_for_a_week(site, monkeypatch):
+def test_superseded_data_files_stay_for_a_week(site, bucket, relay, monkeypatch):
+    out = f"{bucket.url}/out"
     write_model(site.zoo / "m.onnx", 1, data_file="m.data")
-    site.run()
-    (old,) = site.out.glob("*.data")
+    site.run(out=out)
+    (old,) = (name for name in bucket.names("out") if name.endswith(".data"))
     write_model(site.zoo / "m.onnx", 2, data_file="m.data")
-    site.run()
-    site.run()
-    assert old.exists()
+    site.run(out=out)
+    site.run(out=out)
+    assert old in bucket.names("out")
 
     monkeypatch.setattr("tasks.tidy.GRACE_SECONDS", 0)
-    site.run()
+    relay.meddle = lambda method, path: 403 if method == "DELETE" else None
+    (warning,) = site.run(out=out)["warnings"]
+    assert "cannot delete" in warning
+    relay.meddle = lambda method, path: None
+    site.run(out=out)
 
-    assert not old.exists() and value_of(site.out / "m.onnx") == 2
+    assert old not in bucket.names("out") and value_of(bucket.download("out", site.out) / "m.onnx") == 2
 
 
 def test_a_slow_run_does_not_replace_the_result_of_a_newer_source(site, bucket, relay, tmp_path):

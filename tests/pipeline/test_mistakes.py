@@ -53,6 +53,12 @@ def test_wrong_settings(site, monkeypatch, name, value, cause):
     assert cause in refusal(site, "zoo", "-o", "out")
 
 
+def test_a_wrong_database(site, monkeypatch):
+    write_model(site.zoo / "m.onnx")
+    monkeypatch.setenv("ZOOSMITH_DATABASE_URL", "mysql://user:secret@127.0.0.1/zoo")
+    assert "must look like postgresql://" in refusal(site, "zoo", "-o", "out", status=1)
+
+
 def test_a_misspelt_rule_in_the_configuration(site, tmp_path):
     (tmp_path / "zoosmith.toml").write_text("[models.'*.onnx']\nskip = ['fold_konstants']")
     assert "models.\"*.onnx\".skip: no pass or rule is called 'fold_konstants'" in refusal(site, "zoo", "-o", "out")

@@ -1,5 +1,6 @@
 """`zoosmith run`: the Prefect flow over a zoo."""
 
+import gc
 import os
 import sys
 from collections import Counter
@@ -97,15 +98,18 @@ def _run_flow(
     show("listing the zoo")
     settings = Settings.read()
     survey(Request.of(zoo, out, models, overrides, replace, settings), Cache.of(settings))
-    show("starting Prefect")
-    with prefect_server(settings.home) as wait_for_server:
+    if settings.database_url:
         from infra.history.database import connect
 
         connect(settings.history_url)
-
+    show("starting Prefect")
+    with prefect_server(settings.home) as wait_for_server:
+        gc.disable()  # importing makes millions of objects and no garbage
         from flows.summary import Summary, progress_listener
         from flows.zoo import optimize_zoo
 
+        gc.freeze()
+        gc.enable()
         wait_for_server()
         progress_listener.set(lambda done, total: show(f"{done} of {total} models are done"))
         return Summary.of(optimize_zoo(zoo, out, models, overrides, replace, return_state=True))
@@ -124,6 +128,8 @@ def _print_summary(summary: "Summary") -> None:
             say(f"{model.name}: {remark}")
     for name in summary.removed:
         say(f"{name}: the source was removed; its result is kept")
+    for warning in summary.warnings:
+        say(f"Warning: {warning}")
     counts = [f"{count} {status}" for status, count in Counter(model.status for model in summary.models).items()]
     from_cache = f" ({len(unchanged)} from the cache)" if unchanged else ""
     say(f"{', '.join(counts) or 'No models'}{from_cache}. The results are in {summary.destination}")
