@@ -41,6 +41,7 @@ class Zoo:
     statuses: dict[str, int]
     """How many of that run's models have each."""
     cached: int
+    last_scheduled_at: datetime | None
 
 
 _RUNS = sa.select(
@@ -82,5 +83,7 @@ def find_zoos(connection: sa.Connection) -> list[Zoo]:
             .group_by(results.c.status)
         ).all()
         statuses = {status: count for status, count, _ in counts}
-        found.append(Zoo(zoo.name, zoo.source, zoo.destination, run, statuses, sum(cached for *_, cached in counts)))
+        cached = sum(count for *_, count in counts)
+        scheduled = sa.select(sa.func.max(runs.c.started_at)).filter_by(zoo_id=zoo.id, trigger="schedule")
+        found.append(Zoo(zoo.name, zoo.source, zoo.destination, run, statuses, cached, connection.scalar(scheduled)))
     return found

@@ -9,7 +9,7 @@ from fastapi.testclient import TestClient
 from infra.errors import UsageError
 from infra.history.database import connect
 from infra.history.runs import recording
-from infra.history.schema import now
+from infra.history.schema import now, runs
 from tests.nights import RUN, failed, night, optimized, states
 from zoosmith.web import Due, create_app
 
@@ -81,10 +81,14 @@ def test_the_verdict(database):
 
     missed, just_now = (Due("vision", now() - timedelta(minutes=minutes), None) for minutes in (60, 5))
     assert (problems(missed), problems(just_now)) == (["vision is overdue"], [])
-    night(database, optimized(), trigger="webhook")
+    night(database, optimized(), optimized("b"), trigger="schedule")
+    assert problems(missed) == []
+    with database.engine.begin() as connection:
+        connection.execute(runs.update().values(started_at=now() - timedelta(days=1)))
+    night(database, optimized("b"))
     assert problems(missed) == ["vision is overdue"]
-    assert "no run has started since" in client_of(database, schedule=lambda: [missed]).get("/").text
-    night(database, optimized(), trigger="schedule")
+    assert "has not started" in client_of(database, schedule=lambda: [missed]).get("/").text
+    night(database, optimized())
     assert problems(missed) == []
     assert "All is well" in client_of(database).get("/").text
     night(database, failed())

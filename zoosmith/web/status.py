@@ -58,7 +58,7 @@ def current_status(database: Database, schedule: Iterable[Due]) -> Status:
     zoos, models, dues = find_zoos(database), current_models(database, Filter()), list(schedule)
     opened = count_regressions(database, Filter(states=["open"]))
     acknowledged = count_regressions(database, Filter(states=["acknowledged"]))
-    overdue = [due for due in dues if _is_overdue(due, zoos)]
+    overdue = [due for due in dues if _is_overdue(due, zoos, models)]
     problems = [f"{opened:,} open regression{'s' * (opened != 1)}"] if opened else []
     problems += [f"{due.zoo} is overdue" for due in overdue]
     endings = {"crashed": "crashed", "killed": "was killed"}
@@ -76,12 +76,15 @@ def current_status(database: Database, schedule: Iterable[Due]) -> Status:
     )
 
 
-def _is_overdue(due: Due, zoos: list[Zoo]) -> bool:
-    """A run by hand makes up for a missed one."""
+def _is_overdue(due: Due, zoos: list[Zoo], models: list[Entry]) -> bool:
+    """Other runs make up for a missed one only if they took every model."""
     if due.last is None or now() < due.last + _GRACE:
         return False
-    runs = [zoo.last_run for zoo in zoos if zoo.name == due.zoo and zoo.last_run.trigger != "webhook"]
-    return not any(run.started_at >= due.last - _CLOCK_SKEW for run in runs)
+    starts = [zoo.last_scheduled_at for zoo in zoos if zoo.name == due.zoo]
+    starts.append(
+        min((one.started_at for one in models if one.zoo == due.zoo and one.status != "removed"), default=None)
+    )
+    return not any(start and start >= due.last - _CLOCK_SKEW for start in starts)
 
 
 def _totals(models: list[Entry]) -> Totals:
