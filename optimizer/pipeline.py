@@ -11,6 +11,7 @@ from optimizer.ir import Model
 from optimizer.options import Options
 from optimizer.outcome import PassStats, Size
 from optimizer.passes import (
+    choose_kernels,
     finish,
     fold_constants,
     fuse_activations,
@@ -19,6 +20,7 @@ from optimizer.passes import (
     fuse_linear,
     fuse_normalizations,
     fuse_resize_chains,
+    hoist_slices,
     inline_bodies,
     merge_chains,
     merge_duplicates,
@@ -27,9 +29,11 @@ from optimizer.passes import (
     remove_dead_code,
     remove_no_ops,
     remove_sequences,
+    restructure_convolutions,
     shorten_leftovers,
     simplify_shape_arithmetic,
     sink_transposes,
+    suit_runtime,
     upgrade_opset,
 )
 from optimizer.rewrite import Rewriter
@@ -75,6 +79,10 @@ STAGES = (
     until_stable(*_CLEAN_UP, *_COMPOSITES),
     until_stable(*_ALGEBRA, *_CLEAN_UP, *_COMPOSITES),
     until_stable(shorten_leftovers, *_ALGEBRA, *_CLEAN_UP, *_COMPOSITES),
+    # These find nothing to do unless the tuner has enabled some of their rules.
+    until_stable(hoist_slices, restructure_convolutions, *_CLEAN_UP, sink_transposes),
+    until_stable(choose_kernels, *_CLEAN_UP, sink_transposes),
+    once(suit_runtime),
     once(finish),
 )
 
@@ -123,6 +131,7 @@ def check_skip(skip: frozenset[str]) -> None:
 
 
 def check_enable(enable: frozenset[str]) -> None:
-    optional = sorted(step.name for pass_ in PASSES.values() for step in pass_.steps if not step.is_default)
+    passes = (pass_ for pass_ in PASSES.values() if pass_.target is None)  # the rest are for the tuner to choose
+    optional = sorted(step.name for pass_ in passes for step in pass_.steps if not step.is_default)
     for name in sorted(enable.difference(optional)):
         raise ModelError(f"no rule called {name!r} is off by default; those that are: {', '.join(optional)}")

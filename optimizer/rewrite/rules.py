@@ -3,9 +3,9 @@
 import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, overload
 
 from optimizer.errors import NotKnown
 from optimizer.ir import Node, Value
@@ -97,8 +97,12 @@ def rule(
     return lambda function: Rule(function, ops, pattern, since_opset, dtypes, when, is_default=default)
 
 
-def sweep(function: Callable[["Rewriter"], None]) -> Sweep:
-    return Sweep(function)
+@overload
+def sweep(function: Callable[["Rewriter"], None], /) -> Sweep: ...
+@overload
+def sweep(*, default: bool) -> Callable[[Callable[["Rewriter"], None]], Sweep]: ...
+def sweep(function: Callable[["Rewriter"], None] | None = None, /, *, default: bool = True) -> Any:
+    return Sweep(function) if function else partial(Sweep, is_default=default)
 
 
 @dataclass(frozen=True)
@@ -106,7 +110,7 @@ class Pass:
     """A module of `optimizer.passes`, or a package that imports its modules. Steps are tried as they are written.
 
     A module that reads the user's options lists them in `READS`, which puts them into its cache key. One that
-    only runs under some options says which in a function `applies`.
+    only runs under some options says which in a function `applies`, or names its `TARGET`.
     """
 
     module: ModuleType
@@ -123,7 +127,13 @@ class Pass:
     def reads(self) -> tuple[str, ...]:
         return getattr(self.module, "READS", ())
 
+    @property
+    def target(self) -> str | None:
+        return getattr(self.module, "TARGET", None)
+
     def applies(self, options: Options) -> bool:
+        if self.target not in (None, options.target):
+            return False
         return not hasattr(self.module, "applies") or bool(self.module.applies(options))
 
     def steps_under(self, options: Options) -> list[Step]:

@@ -44,7 +44,7 @@ class Probe:
                 refer(tensor, locations[data.file], data.offset, data.nbytes)
             else:
                 tensor.ClearField("data_location")
-                tensor.raw_data = data.read(0, data.nbytes)
+                tensor.raw_data = bytes(data.read(0, data.nbytes))
 
     @cached_property
     def nodes(self) -> list[NodeProto]:

@@ -4,11 +4,11 @@ import numpy as np
 
 from optimizer.algebra.affine import AFFINE_OPS, Affine, as_affine
 from optimizer.algebra.broadcasting import shape_fits
+from optimizer.algebra.weights import bias_of, own_weight, per_group, per_row, scaled, stored
 from optimizer.errors import NotKnown
 from optimizer.ir import Array, Node, Value, dtypes
 from optimizer.ir.operators import RESHAPING
 from optimizer.ir.settings import permutation
-from optimizer.passes.fuse_linear.weights import bias_of, own_weight, per_group, per_row, scaled, stored
 from optimizer.rewrite import Builder, rule
 
 _FARTHEST = 12

@@ -4,10 +4,10 @@ import numpy as np
 
 from optimizer.algebra.counting import counting_axis
 from optimizer.algebra.reshaping import reshape
+from optimizer.algebra.weights import own_weight
 from optimizer.errors import NotKnown
 from optimizer.ir import Node, Value, dtypes
 from optimizer.ir.operators import ELEMENTWISE
-from optimizer.passes.fuse_linear.weights import own_weight
 from optimizer.rewrite import Builder, constants, op, rule, variables
 
 (indices,) = variables("indices")

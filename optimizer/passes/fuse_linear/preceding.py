@@ -4,10 +4,10 @@ import numpy as np
 
 from optimizer.algebra.affine import AFFINE_OPS, Affine, as_affine
 from optimizer.algebra.idioms import is_fused_by_runtimes
+from optimizer.algebra.weights import bias_of, own_weight, per_group, per_row, scaled, stored
 from optimizer.errors import NotKnown
 from optimizer.ir import Node, Value, dtypes
 from optimizer.ir.settings import Window
-from optimizer.passes.fuse_linear.weights import bias_of, own_weight, per_group, per_row, scaled, stored
 from optimizer.rewrite import Builder, rule
 
 # Folded in, a shift cancels after the sum and not before it, which costs as many digits as it is large.

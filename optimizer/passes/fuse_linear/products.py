@@ -2,11 +2,11 @@
 
 from optimizer.algebra.broadcasting import fits_into
 from optimizer.algebra.reshaping import Target, reshape
+from optimizer.algebra.weights import own_weight
 from optimizer.ir import Node, Value, dims
 from optimizer.ir.dtypes import FLOATS
 from optimizer.ir.operators import RESHAPING
 from optimizer.ir.settings import permutation
-from optimizer.passes.fuse_linear.weights import own_weight
 from optimizer.rewrite import Builder, op, rule, variables
 
 a, b, c = variables("a b c")
@@ -18,6 +18,13 @@ def fuse_gemm(build: Builder, node: Node, a: Value, b: Value, c: Value) -> Value
     product = node[1] if node[0] is c else node[0]
     is_quantized = any(value.made_by("DequantizeLinear") for value in (a, b))
     return build.Gemm(a, b, c) if a.rank == b.rank == 2 and fits_into(c, product) and not is_quantized else None
+
+
+@rule(a + (a * b).exclusive(), dtypes=FLOATS)
+def factor_gated_residual(build: Builder, a: Value, b: Value) -> Value | None:
+    """x + x * gate is x * (1 + gate), which goes over x once where the gate has a number for each channel."""
+    is_smaller = sum(dim != 1 for dim in b.shape) < sum(dim != 1 for dim in a.shape)
+    return build.Mul(a, build.Add(b, 1.0)) if is_smaller and not b.is_fixed and fits_into(b, a) else None
 
 
 @rule("Gemm", "MatMul", since_opset=11, dtypes=FLOATS)

@@ -1,0 +1,7 @@
+"""Compute the same thing with other operators, whose kernels in ONNX Runtime are faster."""
+
+from optimizer.passes.choose_kernels import operators, winograd
+
+__all__ = ["operators", "winograd"]
+
+TARGET = "ort-cpu"

@@ -1,0 +1,148 @@
+"""Last touches that steer ONNX Runtime's own optimizer, and that our other rules would undo."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from optimizer.errors import NotKnown
+from optimizer.ir import Array, Node, Value
+from optimizer.ir.dtypes import FLOAT
+from optimizer.rewrite import Builder, Rewriter, rule, sweep
+from optimizer.shapes.resize import resize_request
+
+TARGET = "ort-cpu"
+
+_BLOCK = 16  # channels in a block under AVX-512, and a multiple of that on other CPUs
+_FEWEST_CHANNELS = 2
+
+# These keep channels apart, and make finite numbers of finite ones, so a zero weight silences an added channel.
+_PER_CHANNEL = frozenset(
+    [
+        "AveragePool",
+        "BatchNormalization",
+        "Clip",
+        "Elu",
+        "Gelu",
+        "GlobalAveragePool",
+        "GlobalMaxPool",
+        "HardSigmoid",
+        "HardSwish",
+        "LeakyRelu",
+        "MaxPool",
+        "Relu",
+        "Resize",
+        "Sigmoid",
+        "Tanh",
+    ]
+)
+_COMBINING = frozenset({"Add", "Mul", "Sub"})
+
+
+@rule("Add", since_opset=8, dtypes={FLOAT}, default=False)
+def keep_additions_apart(build: Builder, node: Node) -> Value | None:
+    """The runtime fuses an Add into a LayerNormalization or Gelu after it, with slower kernels. A Sum it leaves."""
+    return (
+        build.Sum(*node) if any(reader.op in ("Gelu", "LayerNormalization") for reader, _ in node.output.uses) else None
+    )
+
+
+@sweep(default=False)
+def pad_channels(rewriter: Rewriter) -> None:
+    """Channels between convolutions are padded to whole blocks, or the runtime leaves its layout for each pool."""
+    done: set[Value] = set()
+    for node in rewriter.model.order:
+        if node.op == "Conv" and node.is_live and node.output not in done:
+            rewriter.rewrite(node, lambda build: _padded(build, _same_channels(build.root.output, done)))
+
+
+def _same_channels(seed: Value, done: set[Value]) -> list[Value]:
+    """The images whose channels correspond one to one. Each comes of a convolution, or of others among them."""
+    found, waiting, is_closed = set(), [seed], True
+    while waiting:
+        value = waiting.pop()
+        if value not in found:
+            found.add(value)
+            waiting += [reader.output for reader, _ in value.uses if _keeps_channels(reader)]
+            if value.producer is not None and _keeps_channels(value.producer):
+                waiting += _images(value.producer)
+            else:
+                is_closed &= value.producer is not None and _mixes_channels(value.producer)
+    done |= found
+    channels = seed.size(1)
+    if not is_closed or channels < _FEWEST_CHANNELS or channels % _BLOCK == 0 or seed.dtype != FLOAT:
+        raise NotKnown
+    if any(value.rank != 4 or value.size(1) != channels or _graph(value) is not _graph(seed) for value in found):
+        raise NotKnown
+    return sorted(found, key=lambda value: (value.producer.position, value.producer.id) if value.producer else ())
+
+
+def _graph(value: Value) -> object:
+    return value.producer and value.producer.graph
+
+
+def _mixes_channels(node: Node) -> bool:
+    return node.op == "Conv" and node.get("group") == 1 and _has_own_weights(node)
+
+
+def _keeps_channels(node: Node) -> bool:
+    if len(node.outputs) != 1 or not node.output.dims or len(node.output.dims) != 4:
+        return False
+    if node.op == "Conv":
+        return _has_own_weights(node) and node[1].shape[:2] == (node.get("group"), 1) and node.get("group") > 1
+    if node.op in _COMBINING:
+        return all(value.tensor is not None or (value.dims or ())[1:-2] == node.output.dims[1:2] for value in node)
+    if node.op not in _PER_CHANNEL or any(value.tensor is None for value in list(node)[1:]):
+        return False
+    return node.op != "Resize" or resize_request(node).scales.get(1) == 1
+
+
+def _has_own_weights(conv: Node) -> bool:
+    return all(value.tensor is not None for value in list(conv)[1:]) and len(conv[1].uses) == 1
+
+
+def _images(node: Node) -> Iterable[Value]:
+    return (value for value in node if value.tensor is None)
+
+
+def _padded(build: Builder, images: list[Value]) -> dict[Value, Value] | None:
+    channels = images[0].size(1)
+    added = -channels % _BLOCK
+    new: dict[Value, Value] = {}
+
+    def wider(array: Array, axis: int, fill: float = 0) -> Array:
+        return np.pad(array, [(0, added * (at == axis)) for at in range(array.ndim)], constant_values=fill)
+
+    def rebuilt(node: Node) -> Value:
+        x, *others = [value and new.get(value, value) for value in node.inputs]
+        if node.op == "Conv":
+            weight, bias, is_dense = node[1].array, node.input("B"), node.get("group") == 1
+            weight = wider(weight, 1) if is_dense and node[0] in new else weight
+            if node.output not in members:
+                return build.like(node, x, weight)
+            return build.like(
+                node, x, wider(weight, 0), bias and wider(bias.array, 0), group=1 if is_dense else channels + added
+            )
+        if node.op == "BatchNormalization":
+            return build.like(node, x, *(wider(value.array, 0, fill=1) for value in list(node)[1:]))
+        if node.op in _COMBINING:
+            varies = (value.tensor is not None and value.rank >= 3 and value.shape[-3] != 1 for value in node)
+            return build.like(
+                node, *(wider(v.array, v.rank - 3) if is_wide else new.get(v, v) for v, is_wide in zip(node, varies))
+            )
+        return build.like(node, x, *others)
+
+    members = set(images)
+    for image in images:
+        assert image.producer is not None
+        new[image] = rebuilt(image.producer)
+    replacements = {}
+    for image in images:
+        for reader in image.readers():
+            if reader in build.made or (reader.outputs and reader.output in members):
+                continue
+            if _mixes_channels(reader) and reader.graph is build.root.graph:
+                replacements[reader.output] = rebuilt(reader)
+            elif image not in replacements:
+                replacements[image] = build.Slice(new[image], starts=[0], ends=[channels], axes=[1])
+    # Where it has to be cut off again at once, padding only adds a copy.
+    return replacements if len(images) > 2 or members.isdisjoint(replacements) else None
