@@ -4,19 +4,21 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import lru_cache
+from queue import Empty, SimpleQueue
 from typing import Any
+from uuid import UUID
 
 from prefect import Flow, State, get_client, runtime, task
 from prefect.cache_policies import NO_CACHE
-from prefect.client.schemas.filters import FlowRunFilter, TaskRunFilter
-from prefect.client.schemas.objects import StateType
-from prefect.futures import as_completed
+from prefect.futures import PrefectFuture
 from prefect.states import Crashed
 from prefect.task_runners import TaskRunner, ThreadPoolTaskRunner
 from prefect.transactions import Transaction
 from pydantic import SecretStr
 
 from flows.model import RunContext, failure, optimize_model
+from flows.orphans import end_subflows
+from flows.starting import start
 from infra.cache import Cache
 from infra.children import dismiss
 from infra.errors import ServiceError
@@ -43,7 +45,7 @@ def dispatched(jobs: Sequence[Job], settings: Settings) -> Iterator[Iterator[Rec
         runner = stack.enter_context(_runner(settings))
         stack.callback(dismiss, context.run)
         futures = {runner.submit(_work_on, {"job": job, "context": context}): job for job in jobs}
-        yield (_receipt(future, futures.pop(future)) for future in as_completed(list(futures)))
+        yield _receipts(futures)
 
 
 @task(name="model", task_run_name="{job.name}", cache_policy=NO_CACHE, persist_result=False)
@@ -59,10 +61,9 @@ def _run_model_flow(job: Job, context: RunContext) -> State[Any]:
     # Inside the calling task's transaction no pass would be cached before the last had ended, and none if one failed.
     outside = Transaction.__var__.set(None)  # type: ignore[arg-type]
     try:
-        state: State[Any] = flow(job, context, return_state=True)
+        return start(flow, job.name, job=job, context=context)
     finally:
         Transaction.__var__.reset(outside)
-    return state
 
 
 @lru_cache(maxsize=4)
@@ -70,12 +71,22 @@ def _model_flow(context: RunContext) -> Flow[[Job, RunContext], Any]:
     return optimize_model.with_options(result_storage=ZoosmithCache.over(Cache.of(context.settings())))
 
 
-def _receipt(future: Any, job: Job) -> Receipt:
-    try:
-        receipt: Receipt = future.result()
-    except Exception as error:  # such as Dask giving up on a model whose workers keep dying
-        return Receipt(failure(job, error))
-    return receipt
+def _receipts(jobs: dict[PrefectFuture[Any], Job]) -> Iterator[Receipt]:
+    """Not by `as_completed`, whose one long wait sleeps through a Ctrl-C that the kernel hands to another thread."""
+    done: SimpleQueue[PrefectFuture[Any]] = SimpleQueue()
+    for future in jobs:
+        future.add_done_callback(done.put)
+    while jobs:
+        try:
+            future = done.get(timeout=0.2)
+        except Empty:
+            continue
+        job = jobs.pop(future)
+        try:
+            receipt = future.result()
+        except Exception as error:  # such as Dask giving up on a model whose workers keep dying
+            receipt = Receipt(failure(job, error))
+        yield receipt
 
 
 def _runner(settings: Settings) -> TaskRunner[Any]:
@@ -93,12 +104,5 @@ def _runner(settings: Settings) -> TaskRunner[Any]:
 
 def _mark_orphans_crashed(run: str) -> None:
     """Dask gives a dead worker's model to another, but what that worker had begun would stay Running for ever."""
-    unfinished = {"state": {"type": {"any_": [StateType.PENDING, StateType.RUNNING]}}}
-    crashed: State[None] = Crashed(message="Its worker was lost.")
     with get_client(sync_client=True) as client:
-        children = FlowRunFilter.model_validate({"parent_flow_run_id": {"any_": [run]}, **unfinished})
-        for orphan in client.read_flow_runs(flow_run_filter=children):
-            its_tasks = TaskRunFilter.model_validate({"flow_run_id": {"any_": [orphan.id]}, **unfinished})
-            for task_run in client.read_task_runs(task_run_filter=its_tasks):
-                client.set_task_run_state(task_run.id, crashed.fresh_copy(), force=True)
-            client.set_flow_run_state(orphan.id, crashed.fresh_copy(), force=True)
+        end_subflows(client, UUID(run), Crashed(message="Its worker was lost."))

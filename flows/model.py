@@ -44,7 +44,7 @@ class RunContext(BaseModel, frozen=True):
         return Settings.read().model_copy(update={"cache_url": self.cache_url})
 
 
-@flow(name="optimize-model", flow_run_name="{job.name}", persist_result=False, validate_parameters=False)
+@flow(name="optimize-model", persist_result=False, validate_parameters=False)
 def optimize_model(job: Job, context: RunContext) -> State[Receipt]:
     """Optimize, verify and publish one model of a zoo."""
     settings = context.settings()

@@ -8,7 +8,8 @@ from prefect import State, flow, runtime
 from prefect.states import Completed, Failed
 from prefect.utilities.annotations import quote
 
-from flows.summary import ModelSummary, Summary, progress_listener
+from flows.announcing import Progress, announce, telling_if_it_breaks_off
+from flows.summary import ModelSummary, Summary
 from infra.cache import Cache
 from infra.config import Overrides
 from infra.history.database import Database, connect
@@ -45,7 +46,15 @@ def optimize_zoo(
         trigger: What started the run, as the history will show it.
     """
     settings = Settings.read()
-    request = Request.of(zoo, out, models, options, replace, settings)
+    with telling_if_it_breaks_off(zoo, settings):
+        request = Request.of(zoo, out, models, options, replace, settings)
+        summary = announce(_optimize(request, trigger, settings), request, settings)
+    if summary.needs_attention:
+        return Failed(data=summary, message="A model failed, could not be verified or got worse.")
+    return Completed(data=summary)
+
+
+def _optimize(request: Request, trigger: str, settings: Settings) -> Summary:
     cache, database = Cache.of(settings), connect(settings.history_url)
     with recording(database, _describe(request, trigger)) as run_id:
         plan = discover(quote(request), cache)  # type: ignore[call-overload]
@@ -63,10 +72,7 @@ def optimize_zoo(
         warnings = _clean_up(request, plan, ledger, cache, settings)
         regressions = finish_run(database, run_id)
     done = sorted(ledger.models, key=lambda model: model.name)
-    summary = Summary(run_id, request.source, request.destination, done, plan.survey.removed, regressions, warnings)
-    if summary.needs_attention:
-        return Failed(data=summary, message="A model failed, could not be verified or got worse.")
-    return Completed(data=summary)
+    return Summary(run_id, request.source, request.destination, done, plan.survey.removed, regressions, warnings)
 
 
 class _Ledger:
@@ -78,6 +84,7 @@ class _Ledger:
         self._survey = plan.survey
         self._database = database
         self._run_id = run_id
+        self._progress = Progress()
 
     def enter(self, receipts: Sequence[Receipt], removed: Sequence[Outcome] = ()) -> None:
         outcomes = [self._as_destination_has_it(receipt.outcome) for receipt in receipts]
@@ -85,7 +92,7 @@ class _Ledger:
             record(self._database, self._run_id, quote([*outcomes, *removed]))
         self.models += map(ModelSummary.of, outcomes)
         self.published |= {receipt.outcome.model: receipt.published_versions for receipt in receipts}
-        progress_listener.get()(len(self.models), len(self._survey.jobs) + len(self._survey.misnamed))
+        self._progress.show(len(self.models), len(self._survey.jobs) + len(self._survey.misnamed))
 
     def _as_destination_has_it(self, outcome: Outcome) -> Outcome:
         is_stale = outcome.publication == "withheld" and outcome.model in self._survey.results
@@ -96,7 +103,7 @@ def _clean_up(request: Request, plan: Plan, ledger: _Ledger, cache: Cache, setti
     """Returns what could not be done. Credentials that may not delete are no reason to lose a run."""
     states = [prune(cache, settings.cache_limit, return_state=True)] if plan.pending else []
     listing, published = quote(plan.survey.results), quote(ledger.published)
-    states.append(tidy(request.destination, listing, published, cache, return_state=True))  # type: ignore[call-overload]
+    states.append(tidy(request.destination, listing, published, cache, return_state=True))
     return [str(state.result(raise_on_failure=False)) for state in states if not state.is_completed()]
 
 

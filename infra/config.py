@@ -81,6 +81,9 @@ class Section(ModelConfig):
 class ZooConfig(Section):
     source: _Address
     destination: _Address | None = None
+    schedule: str = "0 2 * * *"
+    """In cron's five fields, or empty for none."""
+    timezone: str = "UTC"
 
 
 class Config(Section):
@@ -117,8 +120,8 @@ class Config(Section):
         sections: dict[tuple[str, ...], Section] = {(): self}
         sections |= {("zoos", name): zoo for name, zoo in self.zoos.items()}
         for key, section in sections.items():
-            yield _dotted((*key, "")), section
-            yield from ((_dotted((*key, "models", glob, "")), layer) for glob, layer in section.models.items())
+            yield dotted((*key, "")), section
+            yield from ((dotted((*key, "models", glob, "")), layer) for glob, layer in section.models.items())
 
 
 def matches(name: str, glob: str) -> bool:
@@ -141,9 +144,9 @@ def _explain(error: ValidationError) -> str:
         cause = "this should be a table"
     elif first["type"] not in ("missing", "value_error"):
         cause += f", not {first['input']!r}"
-    return f"{_dotted(first['loc'])}: {cause[0].lower()}{cause[1:]}"
+    return f"{dotted(first['loc'])}: {cause[0].lower()}{cause[1:]}"
 
 
-def _dotted(key: Iterable[str | int]) -> str:
+def dotted(key: Iterable[str | int]) -> str:
     parts = [str(part) for part in key if isinstance(part, str)]
     return ".".join(part if not part or part.replace("-", "_").isidentifier() else f'"{part}"' for part in parts)

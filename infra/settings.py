@@ -14,6 +14,12 @@ from infra.errors import UsageError
 _Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
 
 
+def _check_credential(credential: SecretStr) -> SecretStr:
+    if not all(credential.get_secret_value().partition(":")):
+        raise ValueError("it must look like user:password")
+    return credential
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="ZOOSMITH_", env_ignore_empty=True, validate_default=True, frozen=True)
 
@@ -29,6 +35,14 @@ class Settings(BaseSettings):
     """How many models one machine works on at once, memory permitting."""
     model_seconds: PositiveFloat = 3600
     model_memory: ByteSize = Field(default_factory=lambda: ByteSize(psutil.virtual_memory().total * 0.8))
+    credential: Annotated[SecretStr, AfterValidator(_check_credential)] | None = None
+    """Guards the dashboard and the service's Prefect server."""
+    webhook_secret: SecretStr | None = None
+    slack_webhook_url: SecretStr | None = None
+    dashboard_url: Annotated[str, Field(pattern="^https?://."), AfterValidator(lambda url: url.rstrip("/"))] | None = (
+        None
+    )
+    """Where links in summaries and messages lead."""
 
     @classmethod
     def read(cls) -> Self:
@@ -36,7 +50,9 @@ class Settings(BaseSettings):
             return cls()
         except ValidationError as error:
             first = error.errors()[0]
-            raise UsageError(f"ZOOSMITH_{str(first['loc'][0]).upper()}: {first['msg']}") from None
+            raise UsageError(
+                f"ZOOSMITH_{str(first['loc'][0]).upper()}: {first['msg'].removeprefix('Value error, ')}"
+            ) from None
 
     def check_cluster(self) -> None:
         """Workers on other machines can reach neither our folders nor an embedded server."""
@@ -48,6 +64,10 @@ class Settings(BaseSettings):
         for name, setting in (needs | {"PREFECT_API_URL": os.environ.get("PREFECT_API_URL")}).items():
             if not setting:
                 raise UsageError(f"ZOOSMITH_DASK_SCHEDULER needs {name} too, at an address that every worker can reach")
+
+    @property
+    def tuning_decisions(self) -> Path:
+        return self.home / "tuning"
 
     @property
     def history_url(self) -> str:

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import ParamSpec, Self, TypeVar
 
-from prefect import Task
+from prefect import Task, get_client
 from prefect.cache_policies import NO_CACHE
-from prefect.exceptions import PrefectException
+from prefect.exceptions import ObjectNotFound, PrefectException
 from prefect.filesystems import WritableFileSystem
 from pydantic import PrivateAttr
 
@@ -15,6 +15,7 @@ from infra.errors import Unavailable
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 
+_NAME = "default"
 _RETRY_SECONDS: list[float] = [1, 5, 20]
 
 
@@ -26,13 +27,17 @@ class ZoosmithCache(WritableFileSystem):
 
     @classmethod
     def over(cls, records: Cache) -> Self:
-        """Prefect only takes result storage that its server knows. Loading that would import every integration."""
+        """Prefect only takes result storage that its server knows. `load` would import every integration."""
         block = cls()
         block._cache = records
-        try:
-            block.save("default", overwrite=True)
-        except PrefectException:  # another run was saving it too
-            block.save("default", overwrite=True)
+        with get_client(sync_client=True) as client:
+            try:
+                block._block_document_id = client.read_block_document_by_name(_NAME, cls.get_block_type_slug()).id
+            except ObjectNotFound:
+                try:
+                    block.save(_NAME, overwrite=True)
+                except PrefectException:  # another run was saving it too
+                    block.save(_NAME, overwrite=True)
         return block
 
     def read_path(self, path: str, **_: object) -> bytes | None:  # type: ignore[override]

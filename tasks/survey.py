@@ -44,8 +44,8 @@ def survey(request: Request, cache: Cache) -> Survey:
     sources, results = _list_sources(request), destination.listing()
     if (inner := _below(request.destination, request.source)) is not None:
         results = {name: entry for name, entry in results.items() if not name.startswith(inner)}
-    present = sorted(filter(_is_model, sources))
-    ours = [name for name in results if _is_model(name) and name + REPORT_SUFFIX in results]
+    present = sorted(filter(is_model, sources))
+    ours = [name for name in results if is_model(name) and name + REPORT_SUFFIX in results]
     removed = sorted(name for name in ours if name not in sources and request.selects(name))
     names = list(filter(request.selects, present))
     for glob in request.only:
@@ -82,7 +82,7 @@ def survey(request: Request, cache: Cache) -> Survey:
 
 def adopt_options(request: Request, found: Survey) -> None:
     """A run that fills a destination, or all of it anew, sets the options that later runs are held to."""
-    is_empty = not any(map(_is_model, found.results))
+    is_empty = not any(map(is_model, found.results))
     if request.overrides.given != found.standing.given and (is_empty or not request.only):
         destination = open_writable(request.destination)
         if not (given := request.overrides.given):
@@ -97,7 +97,8 @@ def _list_sources(request: Request) -> dict[str, Entry]:
         hint = "it is a file, which `zoosmith optimize` takes" if folder.exists() else "there is no such folder"
         raise UsageError(f"{folder} is not a zoo: {hint}")
     inner = _below(request.source, request.destination)
-    return {entry.name: entry for entry in store.entries() if inner is None or not entry.name.startswith(inner)}
+    entries = store.entries_for(request.only)
+    return {entry.name: entry for entry in entries if inner is None or not entry.name.startswith(inner)}
 
 
 def _below(outer: str, inner: str) -> str | None:
@@ -106,7 +107,7 @@ def _below(outer: str, inner: str) -> str | None:
     return inner.removeprefix(outer) + "/" if inner.startswith(outer) else None
 
 
-def _is_model(name: str) -> bool:
+def is_model(name: str) -> bool:
     """Not if it is hidden, as are the `._model.onnx` that macOS leaves and all that is in `.git`."""
     return name.lower().endswith(".onnx") and not any(part.startswith(".") for part in name.split("/"))
 

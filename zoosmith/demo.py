@@ -32,11 +32,12 @@ _CLASSIFIER = """(float[batch, 3, 32, 32] image) => (float[batch, 10] scores)
 }"""
 
 _ENCODER = """(float[batch, length, 64] tokens) => (float[batch, length, 64] encoded)
-<float two = {2}, float epsilon = {1e-5}, float root_two = {1.4142135}, float one = {1}, float half = {0.5}> {
-    mean = ReduceMean <axes = [-1]> (tokens)
+<float two = {2}, float epsilon = {1e-5}, float root_two = {1.4142135}, float one = {1}, float half = {0.5},
+ int64[1] last = {-1}> {
+    mean = ReduceMean(tokens, last)
     centred = Sub(tokens, mean)
     squares = Pow(centred, two)
-    variance = ReduceMean <axes = [-1]> (squares)
+    variance = ReduceMean(squares, last)
     padded = Add(variance, epsilon)
     deviation = Sqrt(padded)
     normal = Div(centred, deviation)
@@ -73,7 +74,7 @@ def write_demo_zoo(folder: Path) -> None:
             _CLASSIFIER, 17, w1=(16, 3, 3, 3), w2=(32, 16, 3, 3), w3=(10, 32), bias=(10,), **norms
         ),
         "vision/upscaler.onnx": _model(_UPSCALER, 17, w1=(8, 3, 3, 3), w2=(3, 8, 3, 3)),
-        "text/encoder.onnx": _model(_ENCODER, 17, scale=(64,), shift=(64,), up=(64, 256), down=(256, 64)),
+        "text/encoder.onnx": _model(_ENCODER, 20, scale=(64,), shift=(64,), up=(64, 256), down=(256, 64)),
     }
     for name, model in models.items():
         if not (path := folder / name).exists():
@@ -82,7 +83,7 @@ def write_demo_zoo(folder: Path) -> None:
 
 
 def _model(graph: str, opset: int, **shapes: tuple[int, ...]) -> onnx.ModelProto:
-    model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["" : {opset}]> demo {graph}')
+    model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["" : {opset}]> demo {graph}')
     random = np.random.default_rng(0)
     for name, shape in shapes.items():
         weight = random.uniform(0.5, 1.5, shape) if len(shape) == 1 else random.normal(0, 0.2, shape)

@@ -10,6 +10,7 @@ import subprocess
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 from infra.errors import ServiceError
 from infra.lifeline import spawn
@@ -36,37 +37,62 @@ _ONLY_WHAT_A_RUN_NEEDS = {
     "PREFECT_SERVER_SERVICES_EVENT_PERSISTER_ENABLED": "false",
     "PREFECT_SERVER_SERVICES_TRIGGERS_ENABLED": "false",
 }
+_FOR_THE_SERVICE = {
+    "PREFECT_SERVER_UI_ENABLED": "true",
+    "PREFECT_SERVER_UI_API_URL": "/api",
+    "PREFECT_SERVER_CORS_ALLOWED_ORIGINS": "",
+    "PREFECT_SERVER_DATABASE_MIGRATE_ON_START": "false",
+    "PREFECT_SERVER_DEPLOYMENTS_CONCURRENCY_SLOT_WAIT_SECONDS": "5",
+    "PREFECT_SERVER_SERVICES_DB_VACUUM_ENABLED": "events,flow_runs",
+    "PREFECT_SERVER_SERVICES_DB_VACUUM_RETENTION_PERIOD": "P14D",
+}
+_WILDCARDS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 _PATIENCE_SECONDS = 300
 
 
+class Door(NamedTuple):
+    """Where people reach the server of `zoosmith serve`."""
+
+    listener: socket.socket
+    credential: str | None
+
+
+def log_name(door: Door | None) -> str:
+    return "service.log" if door else "server.log"
+
+
 @contextmanager
-def prefect_server(home: Path) -> Iterator[Callable[[], None]]:
+def prefect_server(home: Path, door: Door | None = None) -> Iterator[Callable[[], None]]:
     """Yields a function that waits until the server answers, so that the caller can do its imports meanwhile."""
     for name, setting in (NO_TELEMETRY | _QUIET_CLIENT).items():
         os.environ.setdefault(name, setting)
     if os.environ.get("PREFECT_API_URL"):
         yield lambda: _greet("check PREFECT_API_URL and PREFECT_API_AUTH_STRING")
         return
-    with embedded_server(home / "prefect") as environment:
+    with embedded_server(home / "prefect", door) as environment:
         os.environ.update(environment)
-        yield lambda: _greet(f"see {home / 'prefect' / 'server.log'}")
+        yield lambda: _greet(f"see {home / 'prefect' / log_name(door)}")
 
 
 @contextmanager
-def embedded_server(folder: Path) -> Iterator[dict[str, str]]:
+def embedded_server(folder: Path, door: Door | None = None) -> Iterator[dict[str, str]]:
     """Yields the environment for its clients. Their first request waits in the socket's queue until it is up."""
     folder.mkdir(parents=True, exist_ok=True)
-    password = f"zoosmith:{secrets.token_hex()}"  # loopback is open to other users, and to any page in a browser
-    with socket.create_server(("127.0.0.1", 0)) as listener, open(folder / "server.log", "wb") as log:
+    # Loopback is open to other users, and to any page in a browser.
+    listener, password = door or (socket.create_server(("127.0.0.1", 0)), f"zoosmith:{secrets.token_hex()}")
+    with listener, open(folder / log_name(door), "wb") as log:
+        bound, port = listener.getsockname()[:2]
+        host = _WILDCARDS.get(bound, bound)
         environment = {
             "PREFECT_HOME": str(folder),
-            "PREFECT_API_URL": f"http://127.0.0.1:{listener.getsockname()[1]}/api",
-            "PREFECT_API_AUTH_STRING": password,
+            "PREFECT_API_URL": f"http://{f'[{host}]' if ':' in host else host}:{port}/api",
             "PREFECT_CLIENT_SERVER_VERSION_CHECK_ENABLED": "false",
-            "no_proxy": ",".join(filter(None, ("127.0.0.1", os.environ.get("no_proxy", os.environ.get("NO_PROXY"))))),
+            "no_proxy": ",".join(filter(None, (host, os.environ.get("no_proxy", os.environ.get("NO_PROXY"))))),
         }
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")}
-        own = NO_TELEMETRY | BATCHED_RECORDING | _ONLY_WHAT_A_RUN_NEEDS | {"PREFECT_SERVER_API_AUTH_STRING": password}
+        own = NO_TELEMETRY | BATCHED_RECORDING | (_service_settings(folder) if door else _ONLY_WHAT_A_RUN_NEEDS)
+        if password:
+            own["PREFECT_SERVER_API_AUTH_STRING"] = environment["PREFECT_API_AUTH_STRING"] = password
         server = spawn(__name__, listener.fileno(), log, own | inherited | environment)
     try:
         yield environment
@@ -80,6 +106,12 @@ def embedded_server(folder: Path) -> Iterator[dict[str, str]]:
         finally:
             server.kill()
             server.communicate()
+
+
+def _service_settings(folder: Path) -> dict[str, str]:
+    """The UI's files are copied at the first start, by default into Prefect's package, which may be read-only."""
+    theirs = {name: value for name, value in os.environ.items() if name.startswith("PREFECT_SERVER_SERVICES_")}
+    return _FOR_THE_SERVICE | {"PREFECT_SERVER_UI_STATIC_DIRECTORY": str(folder / "ui")} | theirs
 
 
 def _greet(remedy: str) -> None:

@@ -15,6 +15,8 @@ async def serve(listener: socket.socket) -> None:
     from prefect.server.api.server import create_app
     from prefect.server.utilities.messaging.memory import Topic
 
+    from infra.prefect_server.served import served_app
+
     class Server(uvicorn.Server):
         async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
             """Prefect stops its recorder at once, which would lose the task runs that are still queued for it."""
@@ -23,10 +25,13 @@ async def serve(listener: socket.socket) -> None:
             await super().shutdown(sockets)
 
     await _migrate()
-    app = create_app(ephemeral=True)
+    app = served_app() if os.environ["PREFECT_SERVER_UI_ENABLED"] == "true" else create_app(ephemeral=True)
     gc.freeze()
     gc.enable()
-    await Server(uvicorn.Config(app, log_level="warning", lifespan="on", timeout_keep_alive=600)).serve([listener])
+    config = uvicorn.Config(
+        app, log_level="warning", lifespan="on", timeout_keep_alive=600, timeout_graceful_shutdown=2
+    )
+    await Server(config).serve([listener])
 
 
 async def _migrate() -> None:

@@ -1,4 +1,4 @@
-"""Where zoos and results are kept: a folder, an S3 prefix or a repository on the Hugging Face Hub."""
+"""Where zoos and results are kept: a folder, an S3 prefix, a Hugging Face repository or an MLflow registry."""
 
 from pathlib import Path
 
@@ -8,14 +8,20 @@ from infra.storage.store import Entry, Store, WritableStore
 
 __all__ = ["Entry", "Folder", "Store", "WritableStore", "absolute_address", "open_store", "open_writable"]
 
+_SCHEMES = ("s3", "hf", "mlflow+http", "mlflow+https")
+
 
 def absolute_address(address: str, base: Path = Path()) -> str:
     """One spelling for each place. A relative folder is taken to be below `base`."""
     scheme, is_url, rest = address.partition("://")
     if not is_url:
         return str((base / Path(address).expanduser()).resolve())
-    if scheme.lower() not in ("s3", "hf") or not rest.strip("/"):
-        raise UsageError(f"{address} is not a folder, s3://bucket/prefix or hf://owner/repo")
+    if scheme.lower() not in _SCHEMES or not rest.strip("/"):
+        raise UsageError(f"{address} is not a folder, s3://bucket/prefix, hf://owner/repo or mlflow+https://host")
+    if scheme.lower().startswith("mlflow") and "@" in rest:
+        raise UsageError(
+            "an address may not hold a password; set MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD"
+        )
     return f"{scheme.lower()}://{rest.strip('/')}"
 
 
@@ -29,6 +35,10 @@ def open_store(address: str) -> Store:
         from infra.storage.hub import Hub
 
         return Hub(address)
+    if address.startswith("mlflow+"):
+        from infra.storage.mlflow import Registry
+
+        return Registry(address)
     return Folder(address)
 
 

@@ -27,6 +27,13 @@ class Hub(Store):
         self._revision = unquote(parts["revision"] or "main")
         self._api = HfApi(os.environ.get("HF_ENDPOINT"))
 
+    def follows(self, repo: str, ref: str) -> bool:
+        refs = (self._revision, f"refs/heads/{self._revision}", f"refs/tags/{self._revision}")
+        return repo.lower() == self._repo.lower() and ref in refs
+
+    def at(self, commit: str) -> "Hub":
+        return Hub("/".join(filter(None, (f"hf://{self._repo}@{commit}", self._folder))))
+
     def entries(self) -> Iterator[Entry]:
         with self._explained(""):
             for file in self._api.list_repo_tree(self._repo, self._folder, recursive=True, revision=self._revision):

@@ -1,7 +1,7 @@
 """What every kind of storage offers. Names are relative, with slashes. Failures are `StorageError`s."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import BinaryIO, NamedTuple
 
 from infra.errors import Changed
@@ -31,6 +31,10 @@ class Store(ABC):
     @abstractmethod
     def stream(self, entry: Entry) -> Iterator[bytes]:
         """The bytes of just that version. Raises `Changed`, at the latest after the last chunk, if it is gone."""
+
+    def entries_for(self, globs: Sequence[str]) -> Iterator[Entry]:
+        """At least the files of the models that match, for a store that is slow to list."""
+        return self.entries()
 
     def listing(self) -> dict[str, Entry]:
         return {entry.name: entry for entry in self.entries()}

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from tests.pipeline.zoos import finish, models_in, settled_runs, statuses, value_of, write_model
-from tests.services import wait_until
+from tests.services import relaying, wait_until
 
 pytestmark = [pytest.mark.xdist_group("prefect"), pytest.mark.usefixtures("prefect")]
 
@@ -90,6 +90,7 @@ def test_after_kill_9_at_any_stage_the_next_run_finishes_the_job(site, bucket, r
             if method == stage[0] and path.endswith(stage[1]):
                 children += psutil.Process(run.pid).children(recursive=True)
                 run.kill()
+                assert_all_end(children)
 
         relay.meddle = kill
         finish(run, status=-signal.SIGKILL)
@@ -183,3 +184,19 @@ def test_the_cache_keeps_to_its_limit_by_itself(site, monkeypatch):
     assert 0 < sum(path.stat().st_size for path in site.home.glob("cache/*/*")) <= 600_000
     assert all(model["cached"] for model in site.run()["models"].values())
     assert " 0 B" in site.command("cache", "--limit", "0")
+
+
+def test_a_prefect_server_that_is_too_busy_to_create_runs_fails_no_model(site, prefect_environment, monkeypatch):
+    from prefect.settings import temporary_settings
+
+    from flows import starting
+
+    write_model(site.zoo / "m.onnx")
+    refusals = {"/api/task_runs/": iter([503] * 8), "/api/flow_runs/": iter([503] * 8)}  # Prefect's client bears 5
+    with relaying(prefect_environment["PREFECT_API_URL"].removesuffix("/api")) as relay:
+        relay.meddle = lambda method, path: next(refusals.get(path, iter(())), None)
+        with temporary_settings({"PREFECT_API_URL": f"{relay.url}/api"}):
+            client = starting._client(relay.url)  # the rest of Prefect needs websockets, which the relay lacks
+        monkeypatch.setattr(starting, "_client", lambda server: client)
+        assert statuses(site.run()) == {"m.onnx": "optimized"}
+    assert [next(answers, None) for answers in refusals.values()] == [None, None]

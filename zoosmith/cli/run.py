@@ -105,6 +105,7 @@ def _run_flow(
     show("starting Prefect")
     with prefect_server(settings.home) as wait_for_server:
         gc.disable()  # importing makes millions of objects and no garbage
+        from flows.starting import start
         from flows.summary import Summary, progress_listener
         from flows.zoo import optimize_zoo
 
@@ -112,7 +113,7 @@ def _run_flow(
         gc.enable()
         wait_for_server()
         progress_listener.set(lambda done, total: show(f"{done} of {total} models are done"))
-        return Summary.of(optimize_zoo(zoo, out, models, overrides, replace, return_state=True))
+        return Summary.of(start(optimize_zoo, zoo, zoo=zoo, out=out, models=models, options=overrides, replace=replace))
 
 
 def _print_summary(summary: "Summary") -> None:

@@ -1,0 +1,134 @@
+"""The deployments: a nightly one for each zoo, two forms, and one for webhooks."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+from uuid import UUID
+
+from prefect import Flow
+from prefect.client.orchestration import SyncPrefectClient
+from prefect.client.schemas.actions import DeploymentScheduleCreate, WorkPoolCreate
+from prefect.client.schemas.filters import DeploymentFilter
+from prefect.client.schemas.schedules import CronSchedule
+from prefect.exceptions import ObjectAlreadyExists
+from pydantic import ValidationError
+
+from flows.one_model import optimize_one_model
+from flows.zoo import optimize_zoo
+from infra.config import FILE_NAME, Config, ZooConfig, dotted
+from infra.errors import UsageError
+from infra.settings import Settings
+
+FLOWS: dict[str, Flow[..., Any]] = {each.name: each for each in (optimize_zoo, optimize_one_model)}
+WEBHOOKS = "webhooks"
+
+_TAG = "zoosmith"
+_NOT_IN_NAMES = "/%&><"
+
+
+@dataclass(frozen=True)
+class Deployment:
+    flow: Flow[..., Any]
+    name: str
+    description: str
+    zoo: str | None = None
+    """The zoo whose nightly this is."""
+    schedule: CronSchedule | None = None
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.flow.name}/{self.name}"
+
+
+def plan(config: Config) -> list[Deployment]:
+    return [
+        *(_nightly(name, zoo) for name, zoo in config.zoos.items()),
+        Deployment(optimize_zoo, "any-zoo", "Run any zoo now."),
+        Deployment(optimize_one_model, "one-model", "Run one model of a zoo now."),
+        Deployment(optimize_zoo, WEBHOOKS, "Runs for the models that a registry or a bucket says have changed."),
+    ]
+
+
+def register(
+    client: SyncPrefectClient, planned: list[Deployment], settings: Settings, pool: str | None
+) -> dict[UUID, Deployment]:
+    """Also removes ours of zoos that are no longer configured. Without a pool, the caller has to start the runs."""
+    names = {each.name for each in planned}
+    for old in client.read_deployments(deployment_filter=DeploymentFilter.model_validate({"tags": {"all_": [_TAG]}})):
+        if old.work_pool_name and not pool:
+            raise UsageError(
+                f"this Prefect server runs zoosmith's deployments on the work pool {old.work_pool_name};"
+                " name it with --work-pool, or delete them first"
+            )
+        if old.name not in names and old.work_pool_name == pool:
+            client.delete_deployment(old.id)
+    if pool:
+        _provide_pool(client, pool)
+    flow_ids = {name: client.create_flow_from_name(name) for name in FLOWS}
+    return {_register(client, flow_ids[each.flow.name], each, settings, pool): each for each in planned}
+
+
+def _provide_pool(client: SyncPrefectClient, pool: str) -> None:
+    from prefect.workers.process import ProcessWorker
+
+    template = ProcessWorker.get_default_base_job_template()
+    try:
+        with suppress(ObjectAlreadyExists):
+            client.create_work_pool(WorkPoolCreate(name=pool, type=ProcessWorker.type, base_job_template=template))
+    except ValidationError:
+        raise UsageError(f"{pool!r} cannot be a work pool's name") from None
+
+
+def _register(
+    client: SyncPrefectClient, flow_id: UUID, deployment: Deployment, settings: Settings, pool: str | None
+) -> UUID:
+    flow, cron = deployment.flow, deployment.schedule
+    nightly = (
+        DeploymentScheduleCreate(schedule=cron, slug="nightly", parameters={"trigger": "schedule"}) if cron else None
+    )
+    return client.create_deployment(
+        flow_id,
+        deployment.name,
+        description=deployment.description,
+        tags=[_TAG],
+        entrypoint=f"{flow.fn.__module__}.{flow.fn.__name__}",
+        parameter_openapi_schema=flow.parameters.model_dump_for_openapi(),
+        enforce_parameter_schema=True,
+        parameters={"zoo": deployment.zoo} if deployment.zoo else {},
+        schedules=[nightly] if nightly else [],
+        concurrency_limit=1 if deployment.zoo else None,
+        work_pool_name=pool,
+        job_variables={"env": _worker_environment(settings)} if pool else None,
+    )
+
+
+def _worker_environment(settings: Settings) -> dict[str, str]:
+    """It is stored on the server, so it holds no secret."""
+    given = {
+        "PYTHONSAFEPATH": "1",
+        "ZOOSMITH_CONFIG": settings.config,
+        "ZOOSMITH_DASHBOARD_URL": settings.dashboard_url,
+    }
+    return {name: str(value) for name, value in given.items() if value}
+
+
+def _nightly(name: str, zoo: ZooConfig) -> Deployment:
+    def mistake(key: str, cause: str) -> UsageError:
+        return UsageError(f"{FILE_NAME}: {dotted(('zoos', name, key)).removesuffix('.')}: {cause}")
+
+    if not name or not set(name).isdisjoint(_NOT_IN_NAMES):
+        raise mistake("", f"Prefect needs a name, and one without any of {' '.join(_NOT_IN_NAMES)}")
+    if zoo.destination is None:
+        raise mistake("destination", "a zoo needs one to be served")
+    if zoo.destination == zoo.source:
+        raise mistake("destination", "this is the zoo itself, and sources are never overwritten")
+    not_cron = f'{zoo.schedule!r} is not five cron fields, such as "0 2 * * *" for 02:00 each day'
+    if len(zoo.schedule.split()) > 5:  # tools disagree on where the seconds go
+        raise mistake("schedule", not_cron)
+    try:
+        cron = CronSchedule(cron=zoo.schedule, timezone=zoo.timezone) if zoo.schedule else None
+    except ValidationError as error:
+        if error.errors()[0]["loc"][0] == "cron":
+            raise mistake("schedule", not_cron) from None
+        raise mistake("timezone", f'{zoo.timezone!r} is not a time zone, such as "Europe/Paris"') from None
+    return Deployment(optimize_zoo, f"nightly-{name}", "Every model of the zoo, one run at a time.", name, cron)
