@@ -43,6 +43,7 @@ class Overrides(BaseModel):
     )
     opset: _Size | None = Field(default=None, description="Upgrade each model to this opset.")
     skip: list[str] = Field(default=[], description="Passes and rules to leave out.")
+    enable: list[str] = Field(default=[], description="Rules to use that are off by default.")
     input_shapes: dict[str, list[Annotated[int, Field(ge=0, strict=True)]]] = Field(
         default={}, description="Shapes to pin, by the input's name."
     )

@@ -39,7 +39,7 @@ class Survey:
 
 
 def survey(request: Request, cache: Cache) -> Survey:
-    request.check_skips()
+    request.check_rule_names()
     destination = open_writable(request.destination)
     sources, results = _list_sources(request), destination.listing()
     if (inner := _below(request.destination, request.source)) is not None:

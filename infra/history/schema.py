@@ -249,3 +249,17 @@ regressions = sa.Table(
         postgresql_where=_is_live,
     ),
 )
+
+deliveries = sa.Table(
+    "deliveries",
+    metadata,
+    _key("id", sa.Integer),
+    _required("key", Text, unique=True),
+    _required("zoo", Text),
+    _required("subject", Text),
+    _required("received_at", Moment, index=True),
+    _required("state", Text, index=True),
+    _required("attempts", sa.Integer),
+    sa.Column("prefect_run_id", Text),
+    sa.Column("note", Text),
+)

@@ -19,6 +19,8 @@ _COMMANDS = (
     "optimize",
     "verify",
     "run",
+    "serve",
+    "deploy",
     "regressions",
     "history",
     "explain",

@@ -6,6 +6,7 @@ from typing import Annotated
 from fastapi import APIRouter, Body, Query, Request
 
 from infra.history import regressions
+from infra.history.deliveries import Delivery, latest_deliveries
 from infra.history.earnings import PassTotal, zoo_pass_totals
 from infra.history.overview import RunSummary, find_runs
 from infra.history.records import LIVE_STATES
@@ -36,6 +37,12 @@ def status(request: Request, database: History) -> Status:
 def runs(database: History, query: Annotated[RunQuery, Query()]) -> list[RunSummary]:
     """Newest first."""
     return find_runs(database, query.filter, query.limit)
+
+
+@router.get("/deliveries")
+def deliveries(database: History, limit: Annotated[int, Query(ge=1, le=5000)] = 500) -> list[Delivery]:
+    """What became of the webhooks that concern a zoo, newest first."""
+    return latest_deliveries(database, limit)
 
 
 @router.get("/models")

@@ -16,12 +16,17 @@ from starlette.exceptions import HTTPException
 from starlette.types import Lifespan
 
 from infra.errors import UsageError
+from infra.guard import NO_FRAMES, Guard, is_loopback
 from infra.history.database import Database
 from infra.history.records import HistoryError, NotFound, Unavailable
 from zoosmith.web import api, pages
-from zoosmith.web.guard import API_DOCS, Guard, is_loopback
 from zoosmith.web.status import Due
 
+_API_DOCS = "/api/docs"
+_POLICY = (  # the charts set styles inline
+    f"default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data:; {NO_FRAMES};"
+    " form-action 'self'; base-uri 'none'"
+)
 _PATIENCE = 2.0
 _STATUS_CODES: dict[type, int] = {NotFound: 404, Unavailable: 503}
 
@@ -52,7 +57,7 @@ def create_app(
         title="zoosmith",
         summary="The history of the zoos: runs, models, passes and regressions.",
         openapi_url="/api/openapi.json",
-        docs_url=API_DOCS,
+        docs_url=_API_DOCS,
         redoc_url=None,
         static_url="/api/static",
         favicon_url="/static/icon.svg",
@@ -82,8 +87,13 @@ def create_app(
     app.mount("/static", StaticFiles(directory=Path(__file__).parent / "static"))
     for error in (HistoryError, HTTPException, RequestValidationError):
         app.add_exception_handler(error, _explain)
-    app.add_middleware(Guard, credential=credential, exempt=["/healthz", *(router.prefix for router in self_guarded)])
+    exempt = ["/healthz", *(router.prefix for router in self_guarded)]
+    app.add_middleware(Guard, credential=credential, exempt=exempt, policy=_policy)
     return app
+
+
+def _policy(path: str) -> str:
+    return f"{_POLICY}; script-src 'self' 'unsafe-inline'" if path == _API_DOCS else _POLICY
 
 
 async def _explain(request: Request, error: Exception) -> Response:

@@ -13,7 +13,7 @@ from infra.history.regressions import count_regressions
 from infra.history.schema import now
 from infra.history.timeline import Entry, current_models
 
-_GRACE = timedelta(minutes=15)
+GRACE = timedelta(minutes=15)
 _CLOCK_SKEW = timedelta(minutes=1)
 
 
@@ -78,7 +78,7 @@ def current_status(database: Database, schedule: Iterable[Due]) -> Status:
 
 def _is_overdue(due: Due, zoos: list[Zoo], models: list[Entry]) -> bool:
     """Other runs make up for a missed one only if they took every model."""
-    if due.last is None or now() < due.last + _GRACE:
+    if due.last is None or now() < due.last + GRACE:
         return False
     starts = [zoo.last_scheduled_at for zoo in zoos if zoo.name == due.zoo]
     starts.append(

@@ -1,24 +1,18 @@
-"""Who may ask, and from where."""
+"""Who may ask the dashboard and the Prefect server, and from where."""
 
 import base64
 import ipaddress
 import re
 import secrets
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-API_DOCS = "/api/docs"
-
-# No frames, or another site could lay its own button over ours. The charts set styles inline.
-_POLICY = (
-    "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data:;"
-    " frame-ancestors 'none'; form-action 'self'; base-uri 'none'"
-)
-_DOCS_POLICY = f"{_POLICY}; script-src 'self' 'unsafe-inline'"
+NO_FRAMES = "frame-ancestors 'none'"
+"""Or another site could lay its own button over ours."""
 
 
 def is_loopback(host: str) -> bool:
@@ -31,15 +25,17 @@ def is_loopback(host: str) -> bool:
 @dataclass
 class Guard:
     app: ASGIApp
-    credential: str | None = field(repr=False)
-    exempt: Sequence[str]
-    """Paths, with all that lies below them."""
+    credential: str | None = field(default=None, repr=False)
+    exempt: Sequence[str] = ()
+    """Paths that check a secret of their own, with all that lies below them."""
+    policy: Callable[[str], str] = lambda path: NO_FRAMES
+    """The content security policy of each path."""
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_policy(message: Message) -> None:
             if message["type"] == "http.response.start":
                 headers = MutableHeaders(scope=message)
-                headers["Content-Security-Policy"] = _DOCS_POLICY if scope["path"] == API_DOCS else _POLICY
+                headers["Content-Security-Policy"] = self.policy(scope["path"])
                 headers["X-Content-Type-Options"] = "nosniff"
                 headers["Referrer-Policy"] = "same-origin"
             await send(message)
@@ -57,7 +53,7 @@ class Guard:
                 return JSONResponse({"detail": "a credential is required"}, 401, challenge)
         # Any site can point its own name at 127.0.0.1, and a browser then takes our pages for that site's.
         elif not is_loopback(re.sub(r":\d+$", "", headers.get("host", ""))):
-            return JSONResponse({"detail": "without a credential, the dashboard answers only as localhost"}, 403)
+            return JSONResponse({"detail": "without a credential, this server answers only as localhost"}, 403)
         if scope.get("method") not in ("GET", "HEAD") and _is_from_another_site(headers):
             return JSONResponse({"detail": "another site's page may not change anything"}, 403)
         return None

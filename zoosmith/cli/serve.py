@@ -1,0 +1,122 @@
+"""`zoosmith serve`: the schedule, the Prefect UI, the dashboard and the webhooks."""
+
+import logging
+import os
+import signal
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from infra.errors import ServiceError, UsageError
+from zoosmith.cli.display import printable, say
+from zoosmith.cli.run import outside_errors
+
+if TYPE_CHECKING:
+    from flows.deployments import Deployment
+    from infra.config import Config
+
+_PORT = click.IntRange(0, 65535)
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+config_option = click.option(
+    "--config", type=click.Path(exists=True, dir_okay=False), help="[default: ./zoosmith.toml]"
+)
+
+
+@click.command()
+@click.option("--port", type=_PORT, default=8000, show_default=True, help="Of the dashboard and the webhooks.")
+@click.option("--host", default="127.0.0.1", show_default=True, help="Any but loopback needs ZOOSMITH_CREDENTIAL.")
+@click.option("--prefect-port", type=_PORT, help="Of the Prefect UI.  [default: 4200 if it is free]")
+@click.option("--work-pool", metavar="NAME", help="Leave the runs to this pool's workers. Needs PREFECT_API_URL.")
+@config_option
+def serve(port: int, host: str, prefect_port: int | None, work_pool: str | None, config: str | None) -> None:
+    """Run each zoo of zoosmith.toml every night, and serve the Prefect UI, the dashboard and the webhooks."""
+    from infra.settings import Settings
+    from zoosmith.service.lifetime import service
+
+    for number in _STOP_SIGNALS:
+        signal.signal(number, _stop)
+    with suppress(KeyboardInterrupt), outside_errors(), prefect_errors():
+        zoos = read_config(config)
+        if work_pool:
+            require_server("--work-pool")
+        _log_to_stderr()
+        with service(zoos, host, port, prefect_port, work_pool) as running:
+            has_webhooks, url = Settings.read().webhook_secret is not None, running.dashboard_url
+            webhooks = f"{url}/webhooks/{{mlflow,huggingface,s3}}" if has_webhooks else None
+            say(f"Dashboard   {url}")
+            say(f"Prefect UI  {running.prefect_ui_url}")
+            say(f"Webhooks    {webhooks or 'off, since ZOOSMITH_WEBHOOK_SECRET is not set'}")
+            print_schedules(running.deployments)
+            say("Ready. Ctrl-C stops the service.")
+            while True:
+                time.sleep(2)
+                running.check()
+
+
+def read_config(path: str | None) -> "Config":
+    """Checks all that can be checked without the zoos, and leads the runs to the same file."""
+    from infra.config import FILE_NAME, Config, Overrides
+    from infra.settings import Settings
+    from tasks.request import Request
+
+    if path or (Settings.read().config is None and Path(FILE_NAME).exists()):
+        os.environ["ZOOSMITH_CONFIG"] = os.path.abspath(path or FILE_NAME)
+    settings = Settings.read()
+    settings.check_cluster()
+    config = Config.read(settings.config)
+    Request("", "", None, config, Overrides(), [], False).check_rule_names()
+    return config
+
+
+def require_server(who: str) -> None:
+    if not os.environ.get("PREFECT_API_URL"):
+        raise UsageError(f"{who} needs PREFECT_API_URL, the address of the server that the pool's workers use")
+
+
+def print_schedules(deployments: Sequence["Deployment"]) -> None:
+    nightlies = [deployment for deployment in deployments if deployment.zoo]
+    for nightly in nightlies:
+        cron = nightly.schedule
+        say(f"Zoo         {nightly.zoo}: {f'{cron.cron} ({cron.timezone})' if cron else 'no schedule'}")
+    if not nightlies:
+        say("Nothing is scheduled, since no zoosmith.toml names a zoo.")
+
+
+@contextmanager
+def prefect_errors() -> Iterator[None]:
+    import httpx
+
+    try:
+        yield
+    except httpx.HTTPError as error:
+        cause = str(error).partition("\n")[0] or type(error).__name__
+        raise ServiceError(f"the Prefect server did not take the deployments ({cause})") from error
+
+
+def _stop(*_: object) -> None:
+    """A second signal does not wait. The children hang on their lifelines, and end too."""
+    for number in _STOP_SIGNALS:
+        signal.signal(number, signal.SIG_DFL)
+    raise KeyboardInterrupt
+
+
+class _Line(logging.Formatter):
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        from infra.history.redaction import redact
+
+        return printable(redact(super().formatMessage(record))).rstrip()
+
+
+def _log_to_stderr() -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Line("%(asctime)s  %(message)s", "%Y-%m-%d %H:%M:%S"))
+    for name, level in (("zoosmith", logging.INFO), ("uvicorn.error", logging.ERROR)):
+        logger = logging.getLogger(name)
+        logger.addHandler(handler)
+        logger.setLevel(level)
+        logger.propagate = False

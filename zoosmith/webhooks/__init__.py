@@ -1,0 +1,1 @@
+"""Registries and buckets tell us what has changed: `routes` stores what they say, and `dispatch` starts the runs."""

@@ -1,0 +1,111 @@
+"""Turn stored deliveries into runs. A zoo has one such run at a time, and what arrives meanwhile shares the next."""
+
+import glob
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from datetime import timedelta
+from uuid import UUID
+
+from prefect.client.orchestration import SyncPrefectClient
+from prefect.exceptions import ObjectNotFound
+
+from infra.cache import key_of
+from infra.config import Config
+from infra.errors import StorageError, Unavailable, UsageError
+from infra.history.database import Database
+from infra.history.deliveries import Delivery, advance, mark_started, unfinished_deliveries
+from infra.history.schema import now
+from zoosmith.webhooks.concern import Concern
+
+_log = logging.getLogger(__name__)
+_MOST_ATTEMPTS = 3
+_MOST_AT_ONCE = 300
+_WAIT_FOR_DATA = timedelta(hours=1)
+_LOOK_AGAIN_SECONDS = 15
+
+
+class Dispatcher:
+    def __init__(
+        self,
+        client: SyncPrefectClient,
+        deployment: UUID,
+        database: Database,
+        config: Config,
+        on_run: Callable[[], None],
+    ) -> None:
+        self._client, self._deployment, self._database, self._config = client, deployment, database, config
+        self._on_run = on_run
+        self._put_off: dict[str, tuple[float, set[int]]] = {}
+        """By zoo, until when these deliveries are not worth another listing."""
+
+    def step(self) -> None:
+        by_zoo = defaultdict(list)
+        for delivery in unfinished_deliveries(self._database):
+            by_zoo[delivery.zoo].append(delivery)
+        for zoo, deliveries in by_zoo.items():
+            started = [delivery for delivery in deliveries if delivery.state == "started"]
+            until, seen = self._put_off.get(zoo, (0, set()))
+            if started:
+                self._follow(started)
+            elif zoo not in self._config.zoos:
+                advance(self._database, deliveries, "ignored", "the zoo is no longer configured")
+            elif time.monotonic() > until or any(delivery.id not in seen for delivery in deliveries):
+                self._start(zoo, deliveries)
+
+    def _follow(self, started: list[Delivery]) -> None:
+        try:
+            state = self._client.read_flow_run(UUID(started[0].prefect_run_id)).state
+        except ObjectNotFound:
+            state = None
+        if state is None or state.is_crashed():
+            spent = [delivery for delivery in started if delivery.attempts >= _MOST_ATTEMPTS]
+            advance(self._database, spent, "done", f"its run crashed {_MOST_ATTEMPTS} times")
+            advance(self._database, [each for each in started if each not in spent], "waiting", "its run crashed")
+        elif state.is_final():
+            advance(self._database, started, "done", None if state.is_completed() else state.message)
+
+    def _start(self, zoo: str, waiting: list[Delivery]) -> None:
+        concern, models, ready, held = Concern(self._config, zoo), set[str](), list[Delivery](), set[int]()
+        for delivery in waiting:
+            if len(ready) == _MOST_AT_ONCE:
+                break
+            try:
+                concerned = concern.models_for(delivery.subject)
+                missing = next(filter(None, map(concern.missing_data_file, concerned)), None)
+            except Unavailable as error:
+                self._note(delivery, str(error))
+                held = {each.id for each in waiting}
+                break
+            except (StorageError, UsageError) as error:
+                _log.warning("%s: a webhook for %s starts no run: %s", zoo, delivery.subject, error)
+                advance(self._database, [delivery], "ignored", str(error))
+                continue
+            if not concerned:
+                advance(self._database, [delivery], "ignored", "it concerns no model of the zoo")
+            elif missing and now() - delivery.received_at < _WAIT_FOR_DATA:
+                self._note(delivery, f"the data file {missing} has not arrived")
+                held.add(delivery.id)
+            else:
+                models |= concerned
+                ready.append(delivery)
+        self._put_off[zoo] = time.monotonic() + _LOOK_AGAIN_SECONDS, held
+        if ready:
+            self._create_run(zoo, sorted(models), ready)
+
+    def _create_run(self, zoo: str, models: list[str], deliveries: list[Delivery]) -> None:
+        """If we stop before the run is noted, the key leads to the same run next time."""
+        globs = list(map(glob.escape, models)) if len(models) <= _MOST_AT_ONCE else []
+        run = self._client.create_flow_run_from_deployment(
+            self._deployment,
+            parameters={"zoo": zoo, "models": globs, "trigger": "webhook"},
+            idempotency_key=key_of([(each.key, each.received_at.isoformat(), each.attempts) for each in deliveries]),
+        )
+        mark_started(self._database, deliveries, str(run.id))
+        self._on_run()
+
+    def _note(self, delivery: Delivery, note: str) -> None:
+        if note != delivery.note:
+            _log.info("%s: %s waits: %s", delivery.zoo, delivery.subject, note)
+            advance(self._database, [delivery], "waiting", note)
