@@ -63,10 +63,10 @@ class CachedBench:
 
     def _pass_key(self, pass_: Pass, options: Options) -> object:
         read = {name: getattr(options, name) for name in pass_.reads}
-        skipped = options.skip & {step.name for step in pass_.steps}
+        steps = [step.name for step in pass_.steps_under(options)]
         may_measure = read.get("target") == "ort-cpu"
         machine = (cpu_name(), self.code.verifier) if may_measure else None
-        return self.state, self.code.passes[pass_.name], read, skipped, machine
+        return self.state, self.code.passes[pass_.name], read, steps, machine
 
     def _verification_key(self) -> object:
         assert self.source is not None

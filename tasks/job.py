@@ -37,7 +37,13 @@ class Job(BaseModel):
     @property
     def options(self) -> Options:
         shapes = {name: tuple(shape) for name, shape in self.config.input_shapes.items()}
-        return Options(self.config.target or "portable", self.config.opset, frozenset(self.config.skip), shapes)
+        return Options(
+            target=self.config.target or "portable",
+            opset=self.config.opset,
+            skip=frozenset(self.config.skip),
+            enable=frozenset(self.config.enable),
+            input_shapes=shapes,
+        )
 
     @property
     def checks(self) -> Checks:

@@ -8,6 +8,7 @@ from infra.config import FILE_NAME, Config, ModelConfig, Overrides, ZooConfig, m
 from infra.errors import UsageError
 from infra.settings import Settings
 from infra.storage import absolute_address
+from optimizer.errors import ModelError
 
 
 @dataclass(frozen=True)
@@ -55,17 +56,18 @@ class Request:
 
     def config_of(self, name: str, overrides: Overrides) -> ModelConfig:
         config = self.config.for_model(self.zoo, name).under(overrides)
-        return config.model_copy(update={"target": config.target or "portable", "skip": sorted(config.skip)})
+        normal = {"target": config.target or "portable", "skip": sorted(config.skip), "enable": sorted(config.enable)}
+        return config.model_copy(update=normal)
 
-    def check_skips(self) -> None:
-        """This imports the passes, so only if anything is skipped."""
-        layers = [(f"{FILE_NAME}: {key}skip: ", layer) for key, layer in self.config.layers()]
+    def check_rule_names(self) -> None:
+        """This imports the passes, so only if any is named."""
+        layers = [(f"{FILE_NAME}: {key}", layer) for key, layer in self.config.layers()]
         for where, layer in (*layers, ("", self.overrides)):
-            if layer.skip:
-                from optimizer.errors import ModelError
-                from optimizer.pipeline import check_skip
+            if layer.skip or layer.enable:
+                from optimizer.pipeline import check_enable, check_skip
 
-                try:
-                    check_skip(frozenset(layer.skip))
-                except ModelError as error:
-                    raise UsageError(f"{where}{error}") from None
+                for key, check in (("skip", check_skip), ("enable", check_enable)):
+                    try:
+                        check(frozenset(getattr(layer, key)))
+                    except ModelError as error:
+                        raise UsageError(f"{where}{key}: {error}") from None

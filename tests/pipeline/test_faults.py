@@ -183,7 +183,7 @@ def test_the_cache_keeps_to_its_limit_by_itself(site, monkeypatch):
 
     assert 0 < sum(path.stat().st_size for path in site.home.glob("cache/*/*")) <= 600_000
     assert all(model["cached"] for model in site.run()["models"].values())
-    assert " 0 B" in site.command("cache", "--limit", "0")
+    assert " 0 bytes" in site.command("cache", "--limit", "0")
 
 
 def test_a_prefect_server_that_is_too_busy_to_create_runs_fails_no_model(site, prefect_environment, monkeypatch):

@@ -64,6 +64,11 @@ def test_a_misspelt_rule_in_the_configuration(site, tmp_path):
     assert "models.\"*.onnx\".skip: no pass or rule is called 'fold_konstants'" in refusal(site, "zoo", "-o", "out")
 
 
+def test_enabling_a_rule_that_is_not_off(site, tmp_path):
+    (tmp_path / "zoosmith.toml").write_text("enable = ['fold_constant']")
+    assert "zoosmith.toml: enable: no rule called 'fold_constant' is off" in refusal(site, "zoo", "-o", "out")
+
+
 def test_wrong_buckets(site, bucket, relay, monkeypatch):
     write_model(site.zoo / "m.onnx")
     assert "NoSuchBucket" in refusal(site, f"{bucket.url}-not/zoo", "-o", "out")

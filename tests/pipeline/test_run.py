@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 import pytest
 
+from optimizer.options import Options
 from optimizer.pipeline import PASSES
 from tests.pipeline.zoos import cached, models_in, settled_runs, statuses, value_of, write_model
 from tests.services import on_every_s3
@@ -121,6 +122,19 @@ def test_whatever_could_change_a_result_is_in_its_key(site, prefect, tmp_path):
     config.write_text("input_shapes = {x = [4, 32]}")
     site.run()
     assert onnx.load(site.out / "m.onnx").graph.input[0].type.tensor_type.shape.dim[0].dim_value == 4
+
+
+def test_a_rule_that_is_enabled_reruns_its_pass_alone(site, prefect):
+    optional = ((pass_, step) for pass_ in PASSES.values() for step in pass_.steps if not step.is_default)
+    pass_, rule = next((pass_, step) for pass_, step in optional if pass_.applies(Options()))
+    write_model(site.zoo / "m.onnx")
+    site.run()
+
+    site.run(enable=[rule.name], replace=True)
+
+    report = site.report("m.onnx")
+    assert report["options"]["enable"] == [rule.name]
+    assert {each["name"] for each in report["passes"] if not each["cached"]} == {pass_.name}
 
 
 def test_runs_only_the_named_models_of_a_configured_zoo(site, prefect, tmp_path):

@@ -4,7 +4,8 @@ from dataclasses import asdict
 
 import click
 
-from zoosmith.cli.display import byte_size, print_json, print_table, say
+from zoosmith import units
+from zoosmith.cli.display import print_json, print_table, say
 from zoosmith.cli.options import json_option
 from zoosmith.cli.run import outside_errors
 
@@ -33,6 +34,6 @@ def cache(prune: bool, limit: str | None, as_json: bool) -> None:
     if as_json:
         print_json({"limit": settings.cache_limit, "places": list(map(asdict, usages))})
         return
-    rows = [(each.address, str(each.blobs), str(each.records), byte_size(each.bytes)) for each in usages]
+    rows = [(each.address, str(each.blobs), str(each.records), units.size(each.bytes)) for each in usages]
     print_table(("cache", "blobs", "records", "size"), rows)
-    say(f"The limit is {byte_size(settings.cache_limit)} (ZOOSMITH_CACHE_LIMIT).")
+    say(f"The limit is {units.size(settings.cache_limit)} (ZOOSMITH_CACHE_LIMIT).")

@@ -14,7 +14,8 @@ from click.core import ParameterSource
 from infra.errors import ServiceError, StorageError, Unavailable, UsageError
 from infra.history.records import HistoryError
 from optimizer.options import Options
-from zoosmith.cli.display import byte_size, print_json, print_table, printable, progress, say
+from zoosmith import units
+from zoosmith.cli.display import print_json, print_table, printable, progress, say
 from zoosmith.cli.options import json_option, optimizer_options
 
 if TYPE_CHECKING:
@@ -80,6 +81,7 @@ def _overrides(options: Options, no_verify: bool, no_latency: bool) -> "Override
         target=options.target if has_target else None,
         opset=options.opset,
         skip=sorted(options.skip),
+        enable=sorted(options.enable),
         input_shapes={name: list(shape) for name, shape in options.input_shapes.items()},
         verify=not no_verify,
         measure_latency=not no_latency,
@@ -143,7 +145,7 @@ def _row(model: "ModelSummary") -> tuple[str, ...]:
     nodes = size = ""
     if model.bytes_before is not None and model.bytes_after is not None:
         nodes = f"{model.nodes_before} -> {model.nodes_after}"
-        size = f"{byte_size(model.bytes_before)} -> {byte_size(model.bytes_after)}"
+        size = f"{units.size(model.bytes_before)} -> {units.size(model.bytes_after)}"
     return model.name, model.status, nodes, size, "cached" if model.cached else f"{model.seconds:.1f} s"
 
 
