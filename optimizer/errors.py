@@ -19,3 +19,7 @@ class RuleError(Exception):
 
 class NotKnown(Exception):
     """A fact was asked for that is not known before the model runs. The rule that asked declines."""
+
+
+class CannotRun(NotKnown):
+    """A node fails on any inputs of the shapes that it has, as it may in a branch that is never taken."""

@@ -8,17 +8,26 @@ import math
 import platform
 import time
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, partial
 from pathlib import Path
 from statistics import NormalDist, median
-from typing import Any
+from typing import Any, NamedTuple
 
 Trial = tuple[Sequence[float], Sequence[float]]
 """The seconds that the reference and the candidate took, round by round."""
 
-_LEAST_RATIO = 1.05
-_LEAST_SECONDS = 10e-6
+
+class Margin(NamedTuple):
+    """The least difference that counts."""
+
+    ratio: float
+    seconds: float
+
+
+ALARM_MARGIN = Margin(1.05, 10e-6)
+TUNING_MARGIN = Margin(1.01, 1e-6)  # taking a tie for a gain costs nothing, while a false alarm wakes somebody
+
 _SIGNIFICANCE = 0.01
 
 _LEAST_ROUNDS = 8  # the fewest with which the rank test can be sure; all that a slow model gets
@@ -35,6 +44,17 @@ def measure(
     threads: int = 1,
     custom_op_libraries: Sequence[Path] = (),
 ) -> list[Trial]:
+    return list(trials(reference, candidate, feeds, threads, custom_op_libraries, _SECONDS_A_TRIAL))
+
+
+def trials(
+    reference: Path,
+    candidate: Path,
+    feeds: Mapping[str, Any],
+    threads: int,
+    custom_op_libraries: Sequence[Path],
+    seconds: float,
+) -> Iterator[Trial]:
     """Two independent trials, with the runtime's own optimizations on, as they are for users."""
     from optimizer.runtime import open_session
 
@@ -44,17 +64,24 @@ def measure(
 
     # One thread runs on the caller's, whose clock stands still while other programs have the core.
     clock = time.thread_time_ns if threads == 1 else time.perf_counter_ns
-    first = alternate(runner(reference), runner(candidate), clock)
-    candidates, references = alternate(runner(candidate), runner(reference), clock)  # cancels any gain of going first
-    return [first, (references, candidates)]
+    yield alternate(runner(reference), runner(candidate), clock, seconds)
+    candidates, references = alternate(
+        runner(candidate), runner(reference), clock, seconds
+    )  # so neither always goes first
+    yield references, candidates
 
 
-def alternate(first: Callable[[], object], second: Callable[[], object], clock: Callable[[], int]) -> Trial:
+def alternate(
+    first: Callable[[], object],
+    second: Callable[[], object],
+    clock: Callable[[], int],
+    seconds: float = _SECONDS_A_TRIAL,
+) -> Trial:
     """Each always follows the other, so both find the CPU's caches equally cold. `clock` counts nanoseconds."""
     for run in (first, second):  # the first run allocates
         run()
     trial: tuple[list[float], list[float]] = [], []
-    deadline = clock() + _SECONDS_A_TRIAL * 1e9
+    deadline = clock() + seconds * 1e9
     for rounds in range(1, _MOST_ROUNDS + 1):
         for run, samples in zip((first, second), trial):
             started = clock()
@@ -66,7 +93,9 @@ def alternate(first: Callable[[], object], second: Callable[[], object], clock: 
     return trial
 
 
-def is_slower(trials: Sequence[Trial], baseline: Sequence[Trial] | None = None) -> bool:
+def is_slower(
+    trials: Sequence[Trial], baseline: Sequence[Trial] | None = None, *, margin: Margin = ALARM_MARGIN
+) -> bool:
     """Is the candidate slower than its reference or, given a baseline, than the baseline's candidate was?
 
     Every trial must show it by a ratio, by an absolute floor and by a rank test.
@@ -79,9 +108,14 @@ def is_slower(trials: Sequence[Trial], baseline: Sequence[Trial] | None = None) 
         ratio = median(ratios)
         chance = rank_sum_test(ratios, expected) if expected else signed_rank_test(list(map(math.log, ratios)))
         lost = (ratio - usual) * median(trial[0])
-        return ratio > _LEAST_RATIO * usual and lost > _LEAST_SECONDS and chance < _SIGNIFICANCE
+        return ratio > margin.ratio * usual and lost > margin.seconds and chance < _SIGNIFICANCE
 
     return all(map(shows_it, trials))
+
+
+def slowdown(trials: Sequence[Trial]) -> float:
+    """How many times as long the candidate takes."""
+    return median(ratio for trial in trials for ratio in _ratios(trial))
 
 
 def signed_rank_test(differences: Sequence[float]) -> float:

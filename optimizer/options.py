@@ -16,6 +16,9 @@ class Options:
     input_shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     enable: frozenset[str] = frozenset()
     """Names of rules that are off by default."""
+    threads: int = 1
+    """What `ort-cpu` tunes for."""
+    tuning_seconds: float = 60
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,9 @@
 """What came of optimizing a model, as plain data. Cheap to import."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
+
+from optimizer.options import Options
 
 REPORT_SUFFIX = ".report.json"
 """Follows the name of a result."""
@@ -71,12 +73,35 @@ class Repair:
 
 
 @dataclass(frozen=True)
+class Trial:
+    """What became of one candidate of `ort-cpu`."""
+
+    candidate: str
+    result: Literal["kept", "no faster", "failed", "out of time"]
+    speed_up: float | None = None
+    """Over the best before it."""
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class Tuning:
+    opset: int | None
+    rules: list[str]
+    trials: list[Trial]
+
+    def applied_to(self, options: Options) -> Options:
+        """The options under which the pipeline gives the tuned model."""
+        return replace(options, opset=self.opset, enable=options.enable.union(self.rules))
+
+
+@dataclass(frozen=True)
 class Outcome:
     passes: list[PassStats]
     """Of the last attempt."""
     verdict: Verdict | None
     """None if verification was not asked for."""
     repairs: list[Repair] = field(default_factory=list)
+    tuning: Tuning | None = None
 
     @property
     def is_publishable(self) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from time import perf_counter
 from types import ModuleType
 
-from optimizer.errors import ModelError, RuleError
+from optimizer.errors import ModelError
 from optimizer.ir import Model
 from optimizer.options import Options
 from optimizer.outcome import PassStats, Size
@@ -82,7 +82,7 @@ STAGES = (
     # These find nothing to do unless the tuner has enabled some of their rules.
     until_stable(hoist_slices, restructure_convolutions, *_CLEAN_UP, sink_transposes),
     until_stable(choose_kernels, *_CLEAN_UP, sink_transposes),
-    once(suit_runtime),
+    once(suit_runtime, merge_duplicates),
     once(finish),
 )
 
@@ -106,12 +106,7 @@ def run_pipeline(run: Callable[[Pass], PassStats], options: Options) -> list[Pas
 def run_pass(model: Model, pass_: Pass, options: Options) -> PassStats:
     started, before = perf_counter(), size_of(model)
     rewriter = Rewriter(model, options)
-    try:
-        rewriter.run(pass_)
-    except (ModelError, RuleError, MemoryError, OSError):
-        raise
-    except Exception as error:  # between rules, as in shape inference, so the whole pass takes the blame
-        raise RuleError(pass_.name, f"{type(error).__name__}: {error}") from error
+    rewriter.run(pass_)
     counts, seconds = dict(rewriter.counts), dict(rewriter.seconds)
     return PassStats(pass_.name, perf_counter() - started, before, size_of(model), rewriter.changed, counts, seconds)
 

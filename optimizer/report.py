@@ -55,6 +55,7 @@ def build_report(
         ],
         "verification": asdict(outcome.verdict) if outcome.verdict else None,
         "repairs": [asdict(repair) for repair in outcome.repairs],
+        "tuning": asdict(outcome.tuning) if outcome.tuning else None,
         "provenance": description["provenance"],
     }
 

@@ -5,6 +5,7 @@ import os
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
 from optimizer import pipeline, repair
@@ -12,13 +13,18 @@ from optimizer.errors import ModelError
 from optimizer.files import data_file_beside, data_locations, is_our_data_file, load, save
 from optimizer.ir import Model
 from optimizer.options import Checks, Options
-from optimizer.outcome import REPORT_SUFFIX, Outcome, PassStats, Verdict
+from optimizer.outcome import REPORT_SUFFIX, Outcome, PassStats, Tuning, Verdict
 from optimizer.report import Report, build_report, describe, encode_report
 from optimizer.rewrite.rules import Pass
 
 
 def optimize_file(
-    source: Path, out: Path, options: Options, checks: Checks | None, progress: Callable[[str], None] = lambda _: None
+    source: Path,
+    out: Path,
+    options: Options,
+    checks: Checks | None,
+    progress: Callable[[str], None] = lambda _: None,
+    tuning: Tuning | None = None,
 ) -> tuple[Outcome, Report | None]:
     """Without `checks`, nothing is verified. If the outcome is not publishable, nothing is written or reported."""
     with _drafts_beside(out) as folder:
@@ -26,7 +32,8 @@ def optimize_file(
         if out.resolve() in bench.data_files.values():
             raise ModelError(f"{out} holds the model's weights, so the result cannot go there")
         source_bytes = sum(file.stat().st_size for file in {source, *bench.data_files.values()})
-        outcome = repair.optimize(bench, options, verify=checks is not None)
+        tuned = tuning.applied_to(options) if tuning else options
+        outcome = replace(repair.optimize(bench, tuned, verify=checks is not None), tuning=tuning)
         if not outcome.is_publishable:
             return outcome, None
         drafts = bench.write() if checks is None else bench.drafts

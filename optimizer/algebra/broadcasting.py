@@ -47,3 +47,10 @@ def along_axis(array: Array, axis: int, rank: int) -> Array:
     if len(shape) > rank or array.size != shape[axis]:
         raise NotKnown
     return array.ravel()
+
+
+def scalar_beside(constant: Value, x: Value) -> float:
+    """The one entry of a constant that adds no axes to x."""
+    if not fits_into(constant, x):
+        raise NotKnown
+    return float(constant.scalar)

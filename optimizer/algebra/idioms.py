@@ -21,7 +21,7 @@ def over_root(numerator: Pattern, radicand: Pattern) -> Pattern:
 
 
 def mean(of: Pattern, name: str) -> Pattern:
-    return op.ReduceMean(of, keepdims=1).named(name)
+    return (op.ReduceMean(of, keepdims=1) | op.GlobalAveragePool(of)).named(name)
 
 
 def _gate(sigmoidal: Pattern) -> Pattern:
@@ -46,7 +46,7 @@ VARIANCE = (mean(square(CENTRED), "spread") | _DIFFERENCE_OF_MEANS | op.Max(_DIF
 MEAN_SQUARE = mean(square(x), "spread") + epsilon
 
 _SCALED = (over_root(CENTRED, VARIANCE) | over_root(x, MEAN_SQUARE)) * constant()
-_FUSED_BY_RUNTIMES = GELU | TANH_GELU | _SCALED | op.Add(_SCALED.named("scaled"), ANY)
+_FUSED_BY_RUNTIMES = GELU | TANH_GELU | _SCALED | _SCALED + ANY
 
 
 def is_fused_by_runtimes(value: Value) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 
 from onnx import AttributeProto, GraphProto, NodeProto, TypeProto
 
-from optimizer.errors import NotKnown
+from optimizer.errors import CannotRun, NotKnown
 from optimizer.ir.dims import Dim, Shape
 from optimizer.ir.signature import Signature, signature
 from optimizer.ir.tensor import Array, Tensor
@@ -77,7 +77,7 @@ class Value:
         """An axis of this value, counted from the front."""
         rank = self.rank
         if not -rank <= axis < rank:
-            raise NotKnown
+            raise CannotRun
         return axis % rank
 
     @property

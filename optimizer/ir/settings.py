@@ -57,7 +57,19 @@ def axes_of(node: Node, rank: int) -> list[int]:
 
 def reduced_axes(node: Node) -> list[int]:
     rank = node[0].rank
+    if node.op == "GlobalAveragePool":
+        return list(range(2, rank))
     return axes_of(node, rank) or ([] if node.get("noop_with_empty_axes") else list(range(rank)))
+
+
+def einsum_terms(node: Node) -> tuple[list[str], str]:
+    """The letters of each operand and of the result."""
+    operands, arrow, result = node.get("equation").replace(" ", "").partition("->")
+    if "." in operands:
+        raise NotKnown
+    if not arrow:
+        result = "".join(sorted(letter for letter in operands.replace(",", "") if operands.count(letter) == 1))
+    return operands.split(","), result
 
 
 def pad_amounts(node: Node) -> tuple[list[Dim | None], list[Dim | None]]:

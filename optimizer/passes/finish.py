@@ -16,7 +16,11 @@ READS = ("input_shapes",)
 def finish(rewriter: Rewriter) -> None:
     """Give outputs their names back, and note on each upgraded node what it was."""
     model = rewriter.model
-    values = (value for node in model.order for value in (*node.inputs, *node.outputs) if value is not None)
+    values = [value for node in model.order for value in (*node.inputs, *node.outputs) if value is not None]
+    rightful = dict(zip(model.output_names, model.graph.outputs))
+    for value in values:
+        if rightful.get(value.name, value) is not value:
+            value.name = model.fresh_name(value.name)
     taken = {value.name for value in values} | {value.name for graph in model.graph.graphs() for value in graph.inputs}
     for graph in list(model.graph.graphs()):
         _give_outputs_own_values(rewriter, graph, taken)

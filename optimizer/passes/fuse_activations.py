@@ -1,6 +1,6 @@
 """Put one operator in the place of an activation that is spelled out."""
 
-from optimizer.algebra.broadcasting import fits_into
+from optimizer.algebra.broadcasting import scalar_beside
 from optimizer.algebra.idioms import GELU, TANH_GELU
 from optimizer.errors import NotKnown
 from optimizer.ir import Node, Value
@@ -11,12 +11,6 @@ from optimizer.rewrite.pattern import is_close
 
 (x,) = variables("x")
 alpha, beta, inverse = constants("alpha beta inverse")
-
-
-def _scalar(constant: Value, x: Value) -> float:
-    if not fits_into(constant, x):
-        raise NotKnown
-    return float(constant.scalar)
 
 
 @rule(GELU, since_opset=20, dtypes=SINGLE_OR_HALF)
@@ -43,7 +37,9 @@ def fuse_gated_hard_sigmoid(build: Builder, x: Value) -> Value:
 @rule(_RAMP / 6 | op.Clip(x * alpha + beta, min=0, max=1), dtypes=SINGLE_OR_HALF)
 def fuse_hard_sigmoid(build: Builder, x: Value, alpha: Value | None = None, beta: Value | None = None) -> Value:
     """clip(a x + b, 0, 1) and clip(x + 3, 0, 6) / 6 are HardSigmoid(x)."""
-    return build.HardSigmoid(x, alpha=_scalar(alpha, x) if alpha else 1 / 6, beta=_scalar(beta, x) if beta else 0.5)
+    return build.HardSigmoid(
+        x, alpha=scalar_beside(alpha, x) if alpha else 1 / 6, beta=scalar_beside(beta, x) if beta else 0.5
+    )
 
 
 @rule(x * op.HardSigmoid(x, alpha=1 / 6, beta=0.5), since_opset=14, dtypes=SINGLE_OR_HALF)
@@ -67,8 +63,8 @@ def fuse_mish(build: Builder, x: Value) -> Value:
 @rule(alpha * op.Elu(x / alpha | x * inverse, alpha=1), since_opset=12, dtypes={FLOAT})
 def fuse_celu(build: Builder, x: Value, alpha: Value, inverse: Value | None = None) -> Value | None:
     """a * Elu(x / a) is Celu(x), for a positive a."""
-    factor = _scalar(alpha, x)
-    if factor <= 0 or (inverse and not is_close(_scalar(inverse, x), 1 / factor, FLOAT)):
+    factor = scalar_beside(alpha, x)
+    if factor <= 0 or (inverse and not is_close(scalar_beside(inverse, x), 1 / factor, FLOAT)):
         return None
     return build.Celu(x, alpha=factor)
 
@@ -76,7 +72,7 @@ def fuse_celu(build: Builder, x: Value, alpha: Value, inverse: Value | None = No
 @rule(op.Max(x, alpha * x) | op.Where(op.Greater(x, 0) | op.GreaterOrEqual(x, 0), x, alpha * x), dtypes=SINGLE_OR_HALF)
 def fuse_leaky_relu(build: Builder, x: Value, alpha: Value) -> Value | None:
     """max(x, a x) is LeakyRelu(x), for a between 0 and 1."""
-    return build.LeakyRelu(x, alpha=slope) if 0 < (slope := _scalar(alpha, x)) < 1 else None
+    return build.LeakyRelu(x, alpha=slope) if 0 < (slope := scalar_beside(alpha, x)) < 1 else None
 
 
 _EXP = op.Exp(x)

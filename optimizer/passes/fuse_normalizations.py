@@ -5,11 +5,11 @@ A scale and a shift that follow it are taken in later, by `fuse_linear`.
 
 import numpy as np
 
-from optimizer.algebra.broadcasting import fits_into, is_uniformly
+from optimizer.algebra.broadcasting import scalar_beside
 from optimizer.algebra.idioms import CENTRED, MEAN, MEAN_SQUARE, VARIANCE, inverse_root, over_root, square
 from optimizer.algebra.views import inverse
 from optimizer.errors import NotKnown
-from optimizer.ir import Node, Value, dims
+from optimizer.ir import Node, Value
 from optimizer.ir.dtypes import FLOAT, FLOATS, SINGLE_OR_HALF
 from optimizer.ir.settings import reduced_axes
 from optimizer.rewrite import Builder, constants, op, rule, variables
@@ -24,7 +24,11 @@ _FACTOR = (inverse_root(VARIANCE) * scale).named("factor") | inverse_root(VARIAN
 _DISTRIBUTED = x * _FACTOR + (shift - MEAN * _FACTOR)  # as Keras writes it
 
 
-@rule(over_root(CENTRED, VARIANCE) | CENTRED * inverse_root(VARIANCE) * scale | _DISTRIBUTED, dtypes=SINGLE_OR_HALF)
+@rule(
+    over_root(CENTRED, VARIANCE) | CENTRED * inverse_root(VARIANCE) * scale | _DISTRIBUTED,
+    dtypes=SINGLE_OR_HALF,
+    may_add_weights=True,
+)
 def fuse_layer_normalization(
     build: Builder,
     x: Value,
@@ -47,7 +51,12 @@ def fuse_layer_normalization(
     return build.Add(result, shift) if shift else result
 
 
-@rule(over_root(x, MEAN_SQUARE) | x * inverse_root(MEAN_SQUARE) * scale, since_opset=23, dtypes=SINGLE_OR_HALF)
+@rule(
+    over_root(x, MEAN_SQUARE) | x * inverse_root(MEAN_SQUARE) * scale,
+    since_opset=23,
+    dtypes=SINGLE_OR_HALF,
+    may_add_weights=True,
+)
 def fuse_rms_normalization(build: Builder, x: Value, spread: Node, epsilon: Value, scale: Value | None = None) -> Value:
     """x / sqrt(mean(x²) + epsilon) is RMSNormalization."""
     result = _normalize(build, "RMSNormalization", x, reduced_axes(spread), epsilon)
@@ -67,9 +76,9 @@ def _normalize(build: Builder, operator: str, x: Value, axes: list[int], epsilon
 
 
 def _epsilon(epsilon: Value, x: Value) -> float:
-    if not fits_into(epsilon, x) or not epsilon.scalar > 0:
+    if not (number := scalar_beside(epsilon, x)) > 0:
         raise NotKnown
-    return float(epsilon.scalar)
+    return number
 
 
 @rule(
@@ -112,19 +121,3 @@ def fuse_l2_norm(build: Builder, x: Value, norm: Node) -> Value | None:
     """sqrt(sum(x²)) is ReduceL2(x), which ONNX Runtime computes more slowly."""
     axes = reduced_axes(norm)
     return build.ReduceL2(x, axes=axes, keepdims=norm.get("keepdims")) if axes else None
-
-
-_SUM = op.ReduceSum(x).exclusive("total")
-
-
-@rule(_SUM * scale | _SUM / scale, dtypes=FLOATS)
-def fuse_mean(build: Builder, node: Node, x: Value, total: Node, scale: Value) -> Value | None:
-    """A sum over its own count is ReduceMean."""
-    axes = reduced_axes(total)
-    count = dims.product(x.size(axis) for axis in axes)
-    assert isinstance(count, int)
-    if not axes or not count or not fits_into(scale, total.output):
-        return None
-    if not is_uniformly(scale, count if node.op == "Div" else float(scale.array.dtype.type(1 / count))):
-        return None
-    return build.ReduceMean(x, axes=axes, keepdims=total.get("keepdims"))

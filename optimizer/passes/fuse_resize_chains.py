@@ -40,7 +40,7 @@ def replace_sizes_with_scales(build: Builder, node: Node) -> Value | None:
     return None if scales is None else _resize(build, node, node[0], scales=scales)
 
 
-@rule(*RESIZING)
+@rule(*RESIZING, may_add_nodes=True)  # a few on shapes, which cost nothing beside a Resize
 def fuse_resizes(build: Builder, node: Node) -> dict[Value, Value] | None:
     """Two Resizes that sample alike and change different axes are one.
 

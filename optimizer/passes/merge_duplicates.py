@@ -1,12 +1,15 @@
 """Compute each thing once."""
 
 from collections.abc import Hashable
+from contextlib import suppress
 from typing import Any
 
 from onnx import AttributeProto
 
+from optimizer.errors import NotKnown
 from optimizer.ir import Node, Tensor
-from optimizer.ir.operators import COMMUTATIVE, RANDOM
+from optimizer.ir.operators import COMMUTATIVE, RANDOM, REDUCTIONS
+from optimizer.ir.settings import reduced_axes
 from optimizer.ir.signature import signature
 from optimizer.rewrite import Rewriter, sweep
 
@@ -40,6 +43,9 @@ def _is_pure(node: Node) -> bool:
 
 
 def _key(node: Node) -> Hashable:
+    if node.op in REDUCTIONS:
+        with suppress(NotKnown):  # one exporter writes the same axis now as -1 and now as 2
+            return node.op, node[0], node.get("keepdims"), *reduced_axes(node)
     key: tuple[Hashable, ...] = node.op, *(sorted(node.inputs, key=id) if node.op in COMMUTATIVE else node.inputs)
     if node.attrs:
         defaults = node.signature.defaults

@@ -2,13 +2,12 @@
 
 import numpy as np
 
-from optimizer.algebra.broadcasting import fits_into, is_uniformly, shape_fits, uniform_entry
+from optimizer.algebra.broadcasting import fits_into, is_uniformly, uniform_entry
 from optimizer.algebra.idioms import is_fused_by_runtimes
 from optimizer.ir import Node, Value, dtypes
-from optimizer.ir.operators import BROADCASTING, COMMUTATIVE, RESHAPING, UNARY
+from optimizer.ir.operators import COMMUTATIVE, RESHAPING
 from optimizer.ir.settings import Window, pad_amounts, permutation, reduced_axes, slice_cuts
 from optimizer.rewrite import Builder, op, rule, variables
-from optimizer.shapes.layout import broadcast_shapes
 
 x, y, condition = variables("x y condition")
 
@@ -153,30 +152,3 @@ def remove_negated_comparison(build: Builder, node: Node) -> Value | None:
 def remove_repetition(node: Node) -> Value | None:
     """Rounding what is rounded, and Abs or Sign twice."""
     return node[0] if node[0].made_by(*(_ROUNDINGS if node.op in _ROUNDINGS else (node.op,))) else None
-
-
-@rule(*BROADCASTING, "Expand")
-def remove_needless_expansion(build: Builder, node: Node) -> Value | None:
-    """An operator that broadcasts needs no Expand or ConstantOfShape to make an operand as large as the result."""
-    for index, operand in enumerate(node.inputs[:1] if node.op == "Expand" else node):
-        if operand is None or not (expansion := operand.made_by("ConstantOfShape", "Expand")):
-            continue
-        small = expansion[0] if expansion.op == "Expand" else build.constant(uniform_entry(operand), operand.dtype)
-        operands = [*node.inputs[:index], small, *node.inputs[index + 1 :]]
-        shapes = [small.shape, node[1].entries] if node.op == "Expand" else [v.shape for v in operands if v]
-        if tuple(broadcast_shapes(shapes)) == node.output.shape:
-            return build.like(node, *operands)
-    return None
-
-
-@rule(*UNARY, *BROADCASTING)
-def postpone_expansion(build: Builder, node: Node) -> Value | None:
-    """Work on the few entries before an Expand and not on their copies. Further down it may prove needless."""
-    for index, operand in enumerate(node.inputs[:1] if node.op in UNARY else node):
-        expand = operand and operand.made_by("Expand")
-        if not expand or not expand.output.sole_reader or node.inputs.count(operand) > 1:
-            continue
-        others = [other for other in node if other is not operand]
-        if all(shape_fits(other.shape, expand[0].shape) for other in others):
-            return build.Expand(build.like(node, *node.inputs[:index], expand[0]), expand[1])
-    return None

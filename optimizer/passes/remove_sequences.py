@@ -7,11 +7,12 @@ import numpy as np
 from optimizer.algebra.reshaping import reshape
 from optimizer.errors import NotKnown
 from optimizer.ir import Node, Value
+from optimizer.ir.dtypes import INT64
 from optimizer.rewrite import Builder, op, rule, variables
 
 sequence, position, x = variables("sequence position x")
 _MAX_ITEMS = 1024  # each insertion copies the list of items
-_READERS = ("ConcatFromSequence", "SequenceAt", "SequenceErase", "SequenceInsert", "SequenceLength")
+_READERS = ("ConcatFromSequence", "SequenceAt", "SequenceErase", "SequenceLength")
 
 
 def _items(sequence: Value) -> list[Value]:
@@ -38,18 +39,21 @@ def edit_known_sequence(build: Builder, node: Node) -> Value | None:
     return build.SequenceConstruct(*items) if items else None
 
 
-@rule("SplitToSequence")
+@rule("SplitToSequence", may_add_nodes=True)
 def split_without_sequence(build: Builder, node: Node) -> Value | None:
     """Splitting into a known number of parts is a Split."""
-    if not all(reader.op in _READERS for reader in node.output.readers()):
+    readers = node.output.readers()
+    if not all(reader.op in _READERS and all(v.tensor for v in list(reader)[1:]) for reader in readers):
         return None
     x, split = node[0], node.input("split")
     axis = x.axis(node.get("axis"))
     if split is None and not node.get("keepdims"):
-        indices = range(x.size(axis))
-        parts = [build.Gather(x, np.int64(index), axis=axis) for index in indices] if len(indices) <= _MAX_ITEMS else []
+        if any(reader.op == "ConcatFromSequence" for reader in readers) or x.size(axis) > _MAX_ITEMS:
+            return None  # only the Gathers of the items that are read are to stay
+        parts = [build.Gather(x, np.int64(index), axis=axis) for index in range(x.size(axis))]
     elif split is not None and split.rank == 1:
-        parts = build.node("Split", x, split=split, axis=axis, outputs=split.size(0)).outputs
+        sizes = split if split.dtype == INT64 else split.array.tolist()
+        parts = build.node("Split", x, split=sizes, axis=axis, outputs=split.size(0)).outputs
     else:
         size, step = x.size(axis), split.scalar if split else 1
         if step <= 0 or not 0 < size <= step * _MAX_ITEMS:

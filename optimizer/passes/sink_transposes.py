@@ -9,9 +9,10 @@ from optimizer.errors import NotKnown
 from optimizer.ir import Node, Value
 from optimizer.ir.operators import ELEMENTWISE, REDUCTIONS, SOFTMAXES, UNARY
 from optimizer.ir.settings import pad_amounts, permutation, reduced_axes, slice_cuts
-from optimizer.rewrite import Builder, Rewriter, sweep
+from optimizer.rewrite import Builder, Rewriter, op, rule, sweep
+from optimizer.shapes.resize import resize_request
 
-_AGNOSTIC = ELEMENTWISE | REDUCTIONS | SOFTMAXES | {"Concat", "Pad", "PRelu", "Slice", "Split"}
+_AGNOSTIC = ELEMENTWISE | REDUCTIONS | SOFTMAXES | {"Concat", "Pad", "PRelu", "Resize", "Slice", "Split"}
 Perm = tuple[int, ...]
 
 
@@ -35,6 +36,17 @@ def cancel_transposes(rewriter: Rewriter) -> None:
                 break
 
 
+@rule(op.Conv(op.Transpose().exclusive("transpose")))
+def hoist_transpose_before_conv(build: Builder, node: Node, transpose: Node) -> Value | None:
+    """A Pad or a scale that a Transpose keeps from a Conv goes after that Transpose, where it can be folded."""
+    step, perm = transpose[0].made_by("Add", "Div", "Mul", "Pad", "Sub"), permutation(transpose)
+    if step is None or not step.output.sole_reader or sum(value.tensor is None for value in step) != 1:
+        return None
+    region = _Region(transpose, inverse(perm), [], upstream_too=False)
+    region.add(step)
+    return build.like(node, region.in_other_layout(build)[step.output])
+
+
 class _Region:
     def __init__(self, seed: Node, perm: Perm, starts: list[Node], upstream_too: bool) -> None:
         self.perm = perm
@@ -48,11 +60,14 @@ class _Region:
                 continue
             with suppress(NotKnown):
                 if upstream_too or all(map(self._is_free, _data_inputs(node))):
-                    self.nodes[node] = self._settings(node)
+                    self.add(node)
                     waiting += [reader for value in node.outputs for reader, _ in value.uses]
                     for value in _data_inputs(node) if upstream_too else ():
                         if value.producer is not None and value.rank == len(perm):
                             waiting += [value.producer, *(value.readers() if self._is_transposed(value) else ())]
+
+    def add(self, node: Node) -> None:
+        self.nodes[node] = self._settings(node)
 
     def _is_transposed(self, value: Value) -> bool:
         return bool((node := value.made_by("Transpose")) and permutation(node) == self.perm)
@@ -60,7 +75,8 @@ class _Region:
     def _is_free(self, value: Value) -> bool:
         """Whether it is to be had in the other layout without a new node."""
         if value.tensor is not None:
-            return not value.data.is_large or len(value.uses) == 1 or sum(dim != 1 for dim in value.shape) == 1
+            is_short_vector = value.data.is_pooled and sum(dim != 1 for dim in value.shape) == 1
+            return not value.data.is_large or len(value.uses) == 1 or is_short_vector
         return value.producer in self.nodes or self._is_transposed(value) or value.dims == ()
 
     def _settings(self, node: Node) -> dict[str, Any]:
@@ -82,6 +98,11 @@ class _Region:
             return {"axis": perm[node.output.axis(node.get("axis"))]}
         if node.op == "Slice":
             return {"axes": [perm[axis] for axis in slice_cuts(node)]}
+        if node.op == "Resize":
+            scales = [resize_request(node).scales.get(axis) for axis in inverse(perm)]
+            if scales[:2] != [1, 1] or None in scales or node.get("axes") or node.get("roi"):
+                raise NotKnown  # every mode can be run with the channels first, and few otherwise
+            return {"scales": scales}
         if node.op == "Pad":
             if node.input("axes") or node.get("pads") is None:
                 raise NotKnown
@@ -108,10 +129,14 @@ class _Region:
 
     def rebuild(self, build: Builder) -> dict[Value, Value]:
         """Transposes that this puts next to others are merged, or cancelled, by other rules."""
-        moved: dict[Value, Value] = {}
-        leaving = [value for value, _ in self._leaving()]
+        leaving = sorted((value for value, _ in self._leaving()), key=lambda value: value.name)
+        moved = self.in_other_layout(build)
+        return {value: build.Transpose(moved[value], perm=self.perm) for value in leaving}
 
-        def in_other_layout(value: Value) -> Value:
+    def in_other_layout(self, build: Builder) -> dict[Value, Value]:
+        moved: dict[Value, Value] = {}
+
+        def move(value: Value) -> Value:
             if value not in moved:
                 if self._is_transposed(value) and value.producer:
                     moved[value] = value.producer[0]
@@ -124,9 +149,9 @@ class _Region:
             return moved[value]
 
         for node in _in_order(self.nodes):
-            operands = [in_other_layout(value) for value in _data_inputs(node)]
+            operands = [move(value) for value in _data_inputs(node)]
             moved.update(zip(node.outputs, build.node_like(node, *operands, **self.nodes[node]).outputs))
-        return {value: build.Transpose(moved[value], perm=self.perm) for value in sorted(leaving, key=lambda v: v.name)}
+        return moved
 
 
 def _data_inputs(node: Node) -> list[Value]:

@@ -15,7 +15,7 @@ from optimizer.ir.signature import Signature, signature
 from optimizer.ir.tensor import ArrayTensor, derive
 from optimizer.shapes import infer
 
-_FOLDED_AT_ONCE = MOVING.keys() - {"Expand", "Gather", "Tile"}  # these never make more data than they read
+_FOLDED_AT_ONCE = MOVING.keys() - {"Expand", "Gather", "Tile"}  # these can multiply what they read
 
 
 class Builder:

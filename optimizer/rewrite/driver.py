@@ -4,19 +4,18 @@ import heapq
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from time import perf_counter
-from typing import TypeVar
 
 from optimizer.errors import ModelError, NotKnown, RuleError
 from optimizer.ir import Model, Node, Value
 from optimizer.ir.graph import RETURN
 from optimizer.options import Options
 from optimizer.rewrite.builder import Builder
-from optimizer.rewrite.rules import Pass, Replacement, Rule, Sweep
+from optimizer.rewrite.economy import Moves, growth
+from optimizer.rewrite.rules import Pass, Replacement, Rule, Step, Sweep
 from optimizer.shapes import infer
 
-Result = TypeVar("Result")
-
 _REWRITES_PER_NODE = 200  # far more than any pass needs; past it, rules are undoing one another
+_SPARE_BYTES = 4096  # with a thousandth of the weights, what a rewrite may add for a new bias and its like
 
 
 class Rewriter:
@@ -35,21 +34,34 @@ class Rewriter:
         self._worklist: list[tuple[int, int, int, Node]] = []
         self._queued: set[Node] = set()
         self._is_unsettled = False
+        self._buys_speed = False
+        self._spare_bytes = _SPARE_BYTES + model.weight_bytes // 1000
         self._budget = _REWRITES_PER_NODE * (len(model.order) + len(model.provenance.originals) + 100)
 
     def run(self, pass_: Pass) -> None:
+        """Whatever goes wrong is laid at the door of the rule at work or, between rules, of the pass."""
+        self._buys_speed = pass_.target is not None
+        try:
+            self._run(pass_.steps_under(self.options))
+        except (ModelError, RuleError, MemoryError, OSError):
+            raise
+        except Exception as error:
+            raise RuleError(self._step or pass_.name, f"{type(error).__name__}: {error}") from error
+
+    def _run(self, steps: list[Step]) -> None:
         """First the rules, until none applies, and then each sweep."""
-        steps = pass_.steps_under(self.options)
         if self.model.is_prepared:
             self._index(step for step in steps if isinstance(step, Rule))
-            for node in self.model.order:
-                self._enqueue(node)
+            rules, wants_all = self._rules, bool(self._rules_for_all)
+            waiting = [node for node in self.model.order if node.op in rules or node.is_stale or wants_all]
+            self._worklist = [(node.position, node.id, id(node), node) for node in waiting]  # sorted, so a heap
+            self._queued = set(waiting)
             self.settle()
             self._index([])
         for step in steps:
             if isinstance(step, Sweep):
                 self._step, started = step.name, perf_counter()
-                self._blaming_step(step.function, self)
+                step.function(self)
                 self.settle()
                 self.seconds[step.name] += perf_counter() - started
 
@@ -63,7 +75,7 @@ class Rewriter:
         if replacement is None:
             self.build.discard()
         else:
-            self._commit(node, replacement)
+            self._commit(node, _moves(node, replacement))
         return replacement is not None
 
     def replace(self, node: Node, replacement: Replacement) -> None:
@@ -125,38 +137,39 @@ class Rewriter:
         for rule in self._rules.get(node.op, self._rules_for_all):
             if (rule.dtypes is None or dtype in rule.dtypes) and (rule.when is None or rule.when(node)):
                 self._step, started = rule.name, perf_counter()
-                self.build.begin(node)
-                replacement = self._blaming_step(rule.apply, self.build, node)
-                if replacement is not None:
-                    self._commit(node, replacement)
-                self.seconds[self._step] += perf_counter() - started
-                if replacement is not None:
+                is_rewritten = self._try(rule, node)
+                self.seconds[rule.name] += perf_counter() - started
+                self._step = ""
+                if is_rewritten:
                     return
 
-    def _blaming_step(self, function: Callable[..., Result], *arguments: object) -> Result:
-        try:
-            return function(*arguments)
-        except (ModelError, RuleError, MemoryError, OSError):
-            raise
-        except Exception as error:
-            raise RuleError(self._step, f"{type(error).__name__}: {error}") from error
+    def _try(self, rule: Rule, node: Node) -> bool:
+        self.build.begin(node)
+        for replacement in rule.proposals(self.build, node):
+            moves = _moves(node, replacement)
+            if self._is_affordable(rule, moves):
+                self._commit(node, moves)
+                return True
+        return False
+
+    def _is_affordable(self, rule: Rule, moves: Moves) -> bool:
+        if not self.build.made or self._buys_speed:
+            return True
+        nodes, weight_bytes = growth(moves, self.build.made)
+        return (nodes <= 0 or rule.may_add_nodes) and (weight_bytes <= self._spare_bytes or rule.may_add_weights)
 
     def _invalidate(self, node: Node) -> None:
         node.is_stale = True
         self._enqueue(node)
 
-    def _commit(self, root: Node, replacement: Replacement) -> None:
-        if isinstance(replacement, Value):
-            replacement = (replacement,)
-        assert replacement is not None
-        pairs = replacement.items() if isinstance(replacement, Mapping) else zip(root.outputs, replacement)
-        moves = [(old, new) for old, new in pairs if new is not None and new is not old]
+    def _commit(self, root: Node, moves: Moves) -> None:
         made = set(self.build.made)
         for old, new in moves:
             self._move_uses(old, new, made)
         suspects = [*self.build.made, *(old.producer for old, _ in moves if old.producer is not None), root]
         gone = sorted(set(self._remove_dead(suspects)) - made, key=lambda node: (node is not root, node.id))
         kept = [node for node in self.build.made if node.is_live]
+        _hand_down_names(gone, kept)
         for node in kept:
             self._enqueue(node)
         heirs = [] if kept else [new.producer for _, new in moves if new.producer is not None]
@@ -199,6 +212,23 @@ class Rewriter:
         return removed
 
 
+def _moves(root: Node, replacement: Replacement) -> Moves:
+    if isinstance(replacement, Value):
+        replacement = (replacement,)
+    pairs = replacement.items() if isinstance(replacement, Mapping) else zip(root.outputs, replacement or ())
+    return [(old, new) for old, new in pairs if new is not None and new is not old]
+
+
+def _hand_down_names(gone: list[Node], made: list[Node]) -> None:
+    """A new node is called after one of its kind that went, or else the last after the one that it replaces."""
+    named = {node.op: node for node in reversed(gone) if node.name}
+    for node in reversed(made):
+        if namesake := named.pop(node.op, None):
+            node.name = namesake.name
+        elif node is made[-1] and gone and all(other.op != gone[0].op for other in made):
+            node.name = gone[0].name or node.name
+
+
 def _contradict(old: Value, new: Value) -> bool:
     if old.dtype and new.dtype and old.dtype != new.dtype:
         return True
@@ -212,8 +242,6 @@ def _inherit(old: Value, new: Value) -> None:
     """A new value takes the name of the one it replaces, and all that was known of it."""
     if old.name:
         old.name, new.name = new.name, old.name
-    if old.producer is not None and new.producer is not None and old is old.producer.output and old.producer.name:
-        old.producer.name, new.producer.name = new.producer.name, old.producer.name
     new.dtype = new.dtype or old.dtype
     new.container = new.container or old.container
     if old.dims is not None:

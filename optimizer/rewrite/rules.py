@@ -1,7 +1,7 @@
 """Rules, and the passes that they make up."""
 
 import inspect
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from types import ModuleType
@@ -57,14 +57,16 @@ class Rule(Step):
     since_opset: int
     dtypes: Collection[int] | None
     when: Callable[[Node], object] | None
+    may_add_nodes: bool
+    may_add_weights: bool
 
     @cached_property
     def _parameters(self) -> tuple[str, ...]:
         code = self.function.__code__
         return code.co_varnames[: code.co_argcount]
 
-    def apply(self, build: "Builder", node: Node) -> Replacement:
-        """Every way of matching is offered to the function, until it takes one."""
+    def proposals(self, build: "Builder", node: Node) -> Iterator[Replacement]:
+        """What the function makes of each way of matching. Asking for the next one discards the last."""
         bindings: Bindings = {"build": build, "node": node}
         for _ in (None,) if self.pattern is None else self.pattern.match(node.output, bindings):
             if self.pattern is not None and not numbers_keep_rank(bindings):
@@ -74,9 +76,8 @@ class Rule(Step):
             except NotKnown:
                 replacement = None
             if replacement is not None:
-                return replacement
+                yield replacement
             build.discard()
-        return None
 
 
 def rule(
@@ -85,16 +86,22 @@ def rule(
     dtypes: Collection[int] | None = None,
     when: Callable[[Node], object] | None = None,
     default: bool = True,
+    may_add_nodes: bool = False,
+    may_add_weights: bool = False,
 ) -> Callable[[Callable[..., Replacement]], Rule]:
     """Make a rule of a function, for a pattern, for some operators, or for every node that passes the test `when`.
 
     The function names what it wants: `build`, the `node` at the root, and the pattern's variables. It declines
     by returning None, or by asking for something that is not known. `dtypes` restricts the type of the result.
     A rule that makes models slower is no `default`, and waits for `--enable`.
+
+    The driver turns down a replacement that would add nodes or weights, as when matched nodes have other readers.
+    A rule whose additions later rules take away again, or that buys speed with them, says that it may.
     """
     pattern = roots[0] if roots and isinstance(roots[0], Pattern) else None
     ops = pattern.roots if pattern else frozenset(map(str, roots))
-    return lambda function: Rule(function, ops, pattern, since_opset, dtypes, when, is_default=default)
+    leave = {"may_add_nodes": may_add_nodes, "may_add_weights": may_add_weights}
+    return lambda function: Rule(function, ops, pattern, since_opset, dtypes, when, is_default=default, **leave)
 
 
 @overload

@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from optimizer.errors import NotKnown
+from optimizer.errors import CannotRun, NotKnown
 from optimizer.ir import Model, Node, Value, dtypes
 from optimizer.ir.operators import QUANTIZING, RANDOM
 from optimizer.ir.signature import Signature, signature
@@ -14,6 +14,7 @@ from optimizer.shapes.fallback import ask_onnx
 
 _DTYPES_BY_NAME = {dtypes.schema_name(dtype): dtype for dtype in dtypes.NATIVE}
 _NEVER_FIXED = RANDOM | QUANTIZING  # a quantized weight has to stay quantized
+_MALFORMED = (IndexError, TypeError, ValueError, ZeroDivisionError)  # what comes of a node that makes no sense
 
 
 def infer(node: Node, model: Model) -> list[Value]:
@@ -35,14 +36,23 @@ def infer(node: Node, model: Model) -> list[Value]:
     return changed
 
 
+def cannot_run(node: Node) -> bool:
+    """Whether the shapes of its inputs prove that the node fails."""
+    try:
+        if rule := SHAPE_RULES.get(node.op):
+            rule(node)
+    except (NotKnown, *_MALFORMED) as error:
+        return isinstance(error, CannotRun)
+    return False
+
+
 def _facts(node: Node, known: Signature) -> list[Facts]:
     rule = SHAPE_RULES.get(node.op)
     if rule is None:
         return ask_onnx(node)
     try:
         shapes = rule(node)
-    except (NotKnown, IndexError, TypeError, ValueError, ZeroDivisionError):
-        # All but the first come of a node that cannot run, as in a branch that is never taken.
+    except (NotKnown, *_MALFORMED):
         shapes = [None] * len(node.outputs)
     element_types = [_element_type(node, known, index) for index in range(len(node.outputs))]
     if not all(element_types):

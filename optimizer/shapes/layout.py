@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from optimizer.errors import NotKnown
+from optimizer.errors import CannotRun, NotKnown
 from optimizer.ir import Dim, Node, Value, dims
 from optimizer.ir.operators import BROADCASTING, UNARY
 from optimizer.ir.settings import UNBOUNDED, Cut, axes_of, pad_amounts, permutation, slice_cuts
@@ -23,7 +23,7 @@ def _broadcast(a: Dim | None, b: Dim | None) -> Dim | None:
         known = b if a is None else a
         return known if isinstance(known, int) and known != 1 else None
     if isinstance(a, int) and isinstance(b, int) and a != b and a != 1 and b != 1:
-        raise NotKnown
+        raise CannotRun
     return dims.broadcast(a, b)
 
 
@@ -95,7 +95,7 @@ def _reshape(node: Node) -> PartialShape:
             quotient = dims.floor_divide(total, rest)
         target[open_axes[0]] = quotient
     elif isinstance(total, int) and isinstance(rest, int) and total != rest:
-        raise NotKnown
+        raise CannotRun
     return target
 
 
@@ -111,8 +111,10 @@ def _squeeze(node: Node) -> PartialShape:
     if node.get("axes") is None:
         return [size for size in node[0].static_shape if size != 1]
     axes = axes_of(node, len(shape))
-    if not axes or any(isinstance(shape[axis], int) and shape[axis] != 1 for axis in axes):
+    if not axes:
         raise NotKnown  # runtimes disagree on what an empty list of axes means
+    if any(isinstance(shape[axis], int) and shape[axis] != 1 for axis in axes):
+        raise CannotRun
     return [dim for axis, dim in enumerate(shape) if axis not in axes]
 
 
@@ -128,7 +130,7 @@ def _unsqueeze(node: Node) -> PartialShape:
 def _transpose(node: Node) -> PartialShape:
     shape, perm = node[0].dims, permutation(node)
     if sorted(perm) != list(range(len(perm if shape is None else shape))):
-        raise NotKnown
+        raise CannotRun
     return [None if shape is None else shape[axis] for axis in perm]
 
 
@@ -143,7 +145,7 @@ def _concat(node: Node) -> PartialShape:
         if position == axis:
             result.append(sum(column) if len(known) == len(node.inputs) else None)
         elif len(static) > 1:
-            raise NotKnown
+            raise NotKnown if any(0 in value.shape for value in known) else CannotRun
         else:
             result.append(static.pop() if static else column[0])
     return result
@@ -184,6 +186,8 @@ def _cut_length(cut: Cut, size: Dim) -> Dim | None:
     if step < 0:
         is_reversal = (start == -1 or dims.at_most(UNBOUNDED, start)) and dims.at_most(end, -UNBOUNDED)
         return dims.ceil_divide(size, -step) if is_reversal else None
+    if step == 1 and start == 0 and dims.at_most(UNBOUNDED, end):
+        return size
     if step == 1 and dims.at_most(start, -1) and dims.at_most(UNBOUNDED, end):
         return dims.minimum(-start, size)
     if dims.at_most(0, start):

@@ -1,9 +1,9 @@
 """Shapes of convolutions, pools, products, reductions and normalizations."""
 
-from optimizer.errors import NotKnown
+from optimizer.errors import CannotRun, NotKnown
 from optimizer.ir import Dim, Node, dims
 from optimizer.ir.operators import REDUCTIONS, SOFTMAXES
-from optimizer.ir.settings import Window, reduced_axes
+from optimizer.ir.settings import Window, einsum_terms, reduced_axes
 from optimizer.shapes.facts import PartialShape, shape_of, shapes_of
 from optimizer.shapes.layout import broadcast_shapes
 
@@ -11,7 +11,7 @@ from optimizer.shapes.layout import broadcast_shapes
 def _input_shape(node: Node, window: Window) -> PartialShape:
     shape = node[0].dims
     if shape is not None and len(shape) != len(window.kernel) + 2:
-        raise NotKnown
+        raise CannotRun
     return shape or [None] * (len(window.kernel) + 2)
 
 
@@ -87,6 +87,9 @@ def _space_to_depth(node: Node) -> PartialShape:
 @shape_of("MatMul", "MatMulInteger")
 def _mat_mul(node: Node) -> PartialShape:
     a, b = node[0].shape, node[1].shape
+    inner = a[-1], b[-2 if len(b) > 1 else -1]
+    if all(isinstance(size, int) for size in inner) and inner[0] != inner[1]:
+        raise CannotRun
     return [*broadcast_shapes([a[:-2], b[:-2]]), *a[-2:-1], *(b[-1:] if len(b) > 1 else ())]
 
 
@@ -94,6 +97,28 @@ def _mat_mul(node: Node) -> PartialShape:
 def _gemm(node: Node) -> PartialShape:
     a, b = node[0].dims, node[1].dims
     return [a[1 if node.get("transA") else 0] if a else None, b[0 if node.get("transB") else 1] if b else None]
+
+
+@shape_of("Einsum")
+def _einsum(node: Node) -> PartialShape:
+    """ONNX's own inference forgets that operands broadcast."""
+    terms, result = einsum_terms(node)
+    sizes: dict[str, Dim] = {}
+    for term, operand in zip(terms, node, strict=True):
+        for letter, size in zip(term, operand.shape, strict=True):
+            sizes[letter] = dims.broadcast(sizes.get(letter, 1), size)
+    return [sizes.get(letter) for letter in result]
+
+
+@shapes_of("GRU", "LSTM", "RNN")
+def _recurrence(node: Node) -> list[PartialShape | None]:
+    if node[0].rank != 3:
+        raise CannotRun
+    if node.get("layout"):
+        raise NotKnown
+    (steps, batch, _), directions, width = node[0].shape, node[1].shape[0], node[2].shape[2]
+    state = [directions, batch, width]
+    return [[steps, *state], state, state]
 
 
 @shape_of(*REDUCTIONS)

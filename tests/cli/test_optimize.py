@@ -72,6 +72,9 @@ def test_options_reach_the_passes():
         "opset": 13,
         "skip": ["fold_constant"],
         "input_shapes": {"x": [3, 32]},
+        "enable": [],
+        "threads": 1,
+        "tuning_seconds": 60,
     }
     assert set(report["verification"]["inputs"]) == {"generated: x [3, 32]"}
     assert "has become x float [3, 32]" in error_of("verify in.onnx out.onnx", 1)
@@ -200,3 +203,9 @@ def test_a_process_imports_only_what_it_needs(arguments, unneeded):
     assert process.stdout
     assert "click" in imported
     assert not imported & {*unneeded, "prefect", "sqlalchemy", "boto3", "pydantic", "rich.console"}
+
+
+def test_out_with_a_trailing_slash_is_not_taken_for_a_file(tmp_path):
+    onnx.save(parse("(float[2] x) => (float[2] y) { y = Relu(x) }"), tmp_path / "m.onnx")
+    done = CliRunner().invoke(main, ["optimize", str(tmp_path / "m.onnx"), "-o", f"{tmp_path}/new/"])
+    assert (done.exit_code, "is a folder" in done.output, (tmp_path / "new").exists()) == (2, True, False)

@@ -14,7 +14,8 @@ OPTIONAL = frozenset(step.name for pass_ in PASSES.values() for step in pass_.st
 
 
 def options_for(seed):
-    return Options(opset=23 if seed % 4 == 0 else None, enable=OPTIONAL if seed % 3 == 0 else frozenset())
+    target = "ort-cpu" if seed % 6 == 0 else "portable"
+    return Options(target, 23 if seed % 4 == 0 else None, enable=OPTIONAL if seed % 3 == 0 else frozenset())
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -24,5 +25,6 @@ def test_the_result_is_valid_equal_final_and_repeatable(seed):
     result = optimize(model, options=options, sizes=(1, 2, 3))
 
     assert optimize_unchecked(model, options).model.SerializeToString() == result.model.SerializeToString()
-    again = optimize_unchecked(result.model, options)
-    assert again.model.SerializeToString() == result.model.SerializeToString(), again.fired
+    if options.target == "portable":  # the other target's last touches are ones that the first passes undo
+        again = optimize_unchecked(result.model, options)
+        assert again.model.SerializeToString() == result.model.SerializeToString(), again.fired

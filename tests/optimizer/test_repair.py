@@ -22,7 +22,7 @@ MODEL = """(float[n, 4] x) => (float[n, 4] y) {
 }"""
 
 
-@rule("Abs")
+@rule("Abs", may_add_nodes=True)
 def spell_abs_as_max(build, node):
     return build.Max(node[0], build.Neg(node[0]))
 
@@ -52,7 +52,7 @@ def trip_before_starting(node):
     return None
 
 
-@rule("Atan")
+@rule("Atan", may_add_nodes=True, may_add_weights=True)
 def add_uncomputable_weight(build, node):
     weight = derive(onnx.TensorProto.FLOAT, (8192,), lambda: np.zeros(3), [])
     return build.Add(build.Sinh(node[0]), build.Gather(build.constant(weight), build.Size(node[0])))

@@ -43,7 +43,10 @@ def print_verdict(verdict: Verdict) -> None:
     """What a successful verification covered. The reason for any other is an error message."""
     if verdict.status == "verified":
         sets = f"{len(verdict.inputs)} input set{'s' * (len(verdict.inputs) != 1)}"
-        say(f"Verified on {sets}; the largest difference is {verdict.max_error:.2g}.")
+        share = max((difference.share for difference in verdict.differences), default=0)
+        say(
+            f"Verified on {sets}; the largest difference is {verdict.max_error:.2g}, using {share:.0%} of the tolerance."
+        )
     for difference in verdict.differences:
         if difference.allowance:
             say(f"Note: the model amplifies rounding, so {difference.name} may differ by {difference.allowance:.2g}.")

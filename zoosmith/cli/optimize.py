@@ -1,5 +1,7 @@
 """`zoosmith optimize`: one model, file to file."""
 
+import os
+from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -8,14 +10,20 @@ import click
 
 from optimizer.errors import ModelError
 from optimizer.options import Checks, Options
-from optimizer.outcome import Outcome
+from optimizer.outcome import Outcome, Tuning
 from zoosmith.cli.display import byte_size, print_json, print_table, print_verdict, progress, say
 from zoosmith.cli.options import MODEL_FILE, check_options, json_option, optimizer_options
 
 
+def _file_to_write(_: click.Context, __: click.Parameter, given: str) -> Path:
+    if not os.path.basename(given):
+        raise click.BadParameter(f"{given!r} is a folder; name the file to write")
+    return Path(given)
+
+
 @click.command()
 @click.argument("source", metavar="IN", type=MODEL_FILE)
-@click.option("-o", "--out", metavar="OUT", type=click.Path(path_type=Path), required=True, help="The file to write.")
+@click.option("-o", "--out", metavar="OUT", callback=_file_to_write, required=True, help="The file to write.")
 @optimizer_options
 @check_options
 @json_option
@@ -28,7 +36,8 @@ def optimize(source: Path, out: Path, options: Options, no_verify: bool, checks:
 
     try:
         with progress() as show:
-            outcome, report = optimize_file(source, out, options, None if no_verify else checks, show)
+            tuning = _tune(source, options, checks, show) if options.target == "ort-cpu" else None
+            outcome, report = optimize_file(source, out, options, None if no_verify else checks, show, tuning)
     except ModelError as error:
         if as_json:
             print_json({"status": "failed", "error": str(error)})
@@ -39,11 +48,28 @@ def optimize(source: Path, out: Path, options: Options, no_verify: bool, checks:
         print_json({name: content for name, content in report.items() if name != "provenance"})
     else:
         _print_operators(report["before"], report["after"])
+        if tuning:
+            _print_trials(tuning)
         for repair in outcome.repairs:
             say(f"Left out {repair.rule} of the pass {repair.pass_name}, which broke this model: {repair.reason}.")
         if outcome.verdict:
             print_verdict(outcome.verdict)
         say(f"Wrote {out}{'' if outcome.verdict else ', not verified'}.")
+
+
+def _tune(source: Path, options: Options, checks: Checks, show: Callable[[str], None]) -> Tuning:
+    from infra.settings import Settings
+    from optimizer.tuning import Subject, tune
+
+    return tune(Subject(source, checks), options, Settings.read().tuning_decisions, show)
+
+
+def _print_trials(tuning: Tuning) -> None:
+    if not tuning.trials:
+        say("No rewrite for ONNX Runtime applies to this model.")
+        return
+    rows = [(t.candidate, f"{t.speed_up:.2f}x" if t.speed_up else "", t.result) for t in tuning.trials]
+    print_table(("Candidate", "Speed-up", "Result"), rows)
 
 
 def _refuse(source: Path, outcome: Outcome, as_json: bool) -> None:

@@ -5,12 +5,12 @@ import functools
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import click
 
 from optimizer.errors import ModelError
-from optimizer.options import Checks, Options
+from optimizer.options import Checks, Options, Target
 
 Command = Callable[..., Any]
 
@@ -64,7 +64,7 @@ def optimizer_options(command: Command) -> Command:
     """Gives the command `options: Options` and `no_verify: bool`."""
 
     @click.option(
-        "--target", type=click.Choice(["portable"]), default="portable", help="What the result has to run on."
+        "--target", type=click.Choice(get_args(Target)), default="portable", help="What the result has to run on."
     )
     @click.option("--opset", type=click.IntRange(min=1), metavar="N", help="Upgrade to this opset.")
     @click.option(
@@ -74,6 +74,20 @@ def optimizer_options(command: Command) -> Command:
         "--enable", multiple=True, metavar="RULE", callback=_passes_and_rules, help="Use a rule that is off by default."
     )
     @input_shape_option
+    @click.option(
+        "--threads",
+        type=click.IntRange(1, 1024),
+        default=Options.threads,
+        metavar="N",
+        help="For ort-cpu: tune for serving with this many.",
+    )
+    @click.option(
+        "--tuning-seconds",
+        type=click.FloatRange(0, 86400),
+        default=Options.tuning_seconds,
+        metavar="S",
+        help="For ort-cpu: the time budget a model.",
+    )
     @click.option("--no-verify", is_flag=True, help="Write the result without running it.")
     @functools.wraps(command)
     def with_options(*args: Any, **given: Any) -> Any:

@@ -67,12 +67,21 @@ def _catalogue() -> list[tuple[str, str, list[_Rule]]]:
     from optimizer.pipeline import PASSES
     from optimizer.rewrite.rules import OLDEST_OPSET, Rule, Step
 
-    def described(step: Step) -> _Rule:
+    def described(step: Step, target: str | None) -> _Rule:
         since = step.since_opset if isinstance(step, Rule) else 0
-        summary = step.summary if step.is_default else f"{step.summary} Off unless `--enable` names it."
+        when = (
+            f" Tried by `--target {target}`."
+            if target
+            else ""
+            if step.is_default
+            else " Off unless `--enable` names it."
+        )
+        summary = step.summary + when
         return _Rule(step.name, summary, since if since > OLDEST_OPSET else None, step.is_default)
 
-    return [(name, pass_.summary, [*map(described, pass_.steps)]) for name, pass_ in PASSES.items()]
+    return [
+        (name, pass_.summary, [described(step, pass_.target) for step in pass_.steps]) for name, pass_ in PASSES.items()
+    ]
 
 
 def _escaped(text: str) -> str:

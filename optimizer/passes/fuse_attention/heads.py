@@ -39,7 +39,7 @@ def _unrepeated(build: Builder, expand: Node, repeated: Value) -> Value:
     return reshape(build, expand[0], (batch, heads, *rest))
 
 
-@rule(op.Transpose(_PLAIN_ATTENTION, perm=_SWAP_HEADS_AND_POSITIONS))
+@rule(op.Transpose(_PLAIN_ATTENTION, perm=_SWAP_HEADS_AND_POSITIONS), may_add_nodes=True)
 def join_heads(build: Builder, node: Node, attention: Node, query: Value, key: Value, value: Value) -> Value | None:
     """Attention splits [batch, positions, width] into heads, and joins them again, by itself."""
     if len(attention.inputs) > 4 or len(attention.outputs) > 1:

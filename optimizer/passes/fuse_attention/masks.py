@@ -8,7 +8,9 @@ from optimizer.algebra.broadcasting import is_uniformly, uniform_entry
 from optimizer.algebra.counting import counting_axis
 from optimizer.algebra.views import VIEWS
 from optimizer.errors import NotKnown
-from optimizer.ir import Array, Value
+from optimizer.ir import Array, Value, dims
+from optimizer.ir.dtypes import BOOL
+from optimizer.ir.settings import slice_cuts
 
 _DEPTH = 8
 _SILENCING = -1e30  # beside this, no score counts; a mere -1e4 can be outweighed
@@ -38,6 +40,14 @@ def is_silencing(fill: Value) -> bool:
     return bool(uniform_entry(fill) <= _SILENCING)
 
 
+def covers(mask: Value, logits: Value) -> bool:
+    """Whether a mask has an entry for each query and key, in all runs that succeed."""
+    pairs = list(zip(mask.shape[-2:], logits.shape[-2:]))
+    return len(pairs) == 2 and all(
+        a == b or (not isinstance(a, int) and dims.broadcast(a, b) == b and dims.at_most(a, b)) for a, b in pairs
+    )
+
+
 def is_causal(mask: Value) -> bool:
     """Whether an additive mask is 0 up to the diagonal of its last two axes, and silences all above it."""
     try:
@@ -61,11 +71,17 @@ def is_causal(mask: Value) -> bool:
 def _is_true_up_to_diagonal(test: Value) -> bool:
     """False if it is true just above the diagonal instead. Raises NotKnown if it is neither."""
     if test.tensor is not None:
-        below = np.tri(test.size(-1), dtype=bool)
-        if (_array(test) == below).all() or (_array(test) != below).all():
-            return bool(_array(test).flat[0])
-    elif (node := test.made_by("Cast", "Expand", "Reshape", "Unsqueeze")) and node[0].shape[-2:] == test.shape[-2:]:
+        agrees = (_array(test) != 0) == np.tri(test.size(-2), test.size(-1), dtype=bool)
+        if min(test.size(-2), test.size(-1)) > 1 and (agrees.all() or not agrees.any()):
+            return bool(agrees.all())
+    elif ((node := test.made_by("Cast")) and test.dtype == BOOL) or (
+        (node := test.made_by("Expand", "Reshape", "Unsqueeze")) and node[0].shape[-2:] == test.shape[-2:]
+    ):
         return _is_true_up_to_diagonal(node[0])
+    elif (node := test.made_by("Equal")) and is_uniformly(node[1], 0) and node[1].rank <= node[0].rank:
+        return not _is_true_up_to_diagonal(node[0])
+    elif (node := test.made_by("Slice")) and all(cut.start == 0 and cut.step == 1 for cut in slice_cuts(node).values()):
+        return _is_true_up_to_diagonal(node[0])  # a corner of a triangle is one
     elif node := test.made_by("Trilu"):
         if (node.get("upper"), node.get("k", 0)) in ((0, 0), (1, 1)) and is_uniformly(node[0], 1):
             return not node.get("upper")

@@ -16,7 +16,7 @@ x, first, second, cos, sin = variables("x first second cos sin")
 _DEPTH = 8
 
 
-@rule(x * cos + op.Concat(-second, first).named("concat") * sin, since_opset=23, dtypes={FLOAT})
+@rule(x * cos + op.Concat(-second, first).named("concat") * sin, since_opset=23, dtypes={FLOAT}, may_add_nodes=True)
 def fuse_rotary_embedding(
     build: Builder, x: Value, first: Value, second: Value, concat: Node, cos: Value, sin: Value
 ) -> Value | None:
@@ -28,7 +28,12 @@ def fuse_rotary_embedding(
     return _rotate(build, x, cos, sin)
 
 
-@rule(op.Concat(first * cos - second * sin, first * sin + second * cos).named("concat"), since_opset=23, dtypes={FLOAT})
+@rule(
+    op.Concat(first * cos - second * sin, first * sin + second * cos).named("concat"),
+    since_opset=23,
+    dtypes={FLOAT},
+    may_add_nodes=True,
+)
 def fuse_rotation_of_halves(
     build: Builder, first: Value, second: Value, concat: Node, cos: Value, sin: Value
 ) -> Value | None:

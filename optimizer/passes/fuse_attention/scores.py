@@ -10,7 +10,8 @@ from optimizer.algebra.broadcasting import fits_into, uniform_entry
 from optimizer.errors import NotKnown
 from optimizer.ir import Node, Value
 from optimizer.ir.dtypes import FLOAT
-from optimizer.passes.fuse_attention.masks import is_causal, is_silencing, lowest_entry
+from optimizer.ir.settings import einsum_terms
+from optimizer.passes.fuse_attention.masks import covers, is_causal, is_silencing, lowest_entry
 from optimizer.rewrite import Builder, op, rule, variables
 
 logits, value = variables("logits value")
@@ -24,10 +25,11 @@ _GUARDED = op.Where(op.IsNaN(_WEIGHTS), 0, _WEIGHTS)  # how PyTorch zeroes the r
 
 
 class Fill(NamedTuple):
-    """Scores are replaced by a silencing constant where a condition is, or is not, true."""
+    """Scores are replaced by a silencing constant, except where the condition is `keeps_when`."""
 
-    where: Node
-    kept_side: int
+    condition: Value
+    keeps_when: bool
+    constant: Value
 
 
 class Scores(NamedTuple):
@@ -55,10 +57,11 @@ def _scores(logits: Value) -> Scores:
             logits, bias = sorted(node, key=_is_product, reverse=True)
             biases.append(bias)
         else:
-            fills.append(fill := Fill(node, 1 if _is_product(node[1]) else 2))
-            logits = node[fill.kept_side]
-            if not is_silencing(node[3 - fill.kept_side]):
+            keeps_when = _is_product(node[1])
+            logits, constant = (node[1], node[2]) if keeps_when else (node[2], node[1])
+            if not is_silencing(constant):
                 break
+            fills.append(Fill(node[0], keeps_when, constant))
         if logits.dims != node.output.dims:
             break
     raise NotKnown
@@ -84,16 +87,43 @@ def _unscaled(value: Value) -> tuple[Value, float]:
         return value, 1.0
 
 
+@rule("Einsum", since_opset=23, dtypes={FLOAT}, may_add_nodes=True)
+def spell_einsum_as_product(build: Builder, node: Node) -> Value | None:
+    """The two Einsums of an attention are MatMuls, the first with its keys transposed."""
+    terms, result = einsum_terms(node)
+    if len(terms) != 2 or len(result) < 3 or any(len({*term}) != len(result) for term in (*terms, result)):
+        return None
+    (first, second), inner = terms, terms[0][-1]
+    if first[:-1] != result[:-1] or second[:-2] != result[:-2] or inner in result or len(first) != len(result):
+        return None
+    if second[-2:] == inner + result[-1] and node[0].shape[-1] == node[1].shape[-2]:
+        return build.MatMul(*node)
+    if second[-2:] == result[-1] + inner and node[0].shape[-1] == node[1].shape[-1] and _feeds_softmax(node.output):
+        return build.MatMul(node[0], _last_two_swapped(build, node[1]))
+    return None
+
+
+def _feeds_softmax(value: Value, steps: int = _MAX_STEPS) -> bool:
+    reader = value.sole_reader
+    return bool(
+        reader and reader.outputs and steps and (reader.op == "Softmax" or _feeds_softmax(reader.output, steps - 1))
+    )
+
+
+def _last_two_swapped(build: Builder, x: Value) -> Value:
+    return build.Transpose(x, perm=[*range(x.rank - 2), x.rank - 1, x.rank - 2])
+
+
 @rule(_GUARDED, dtypes={FLOAT})
 def remove_nan_guard(softmax: Node, logits: Value) -> Value | None:
-    """Softmax only makes NaN of a row that is -inf throughout, which products under a finite mask never are."""
+    """Softmax only makes NaN of a row that is -inf throughout, which finite products under a finite mask never are."""
     _, _, biases, fills = _scores(logits)
-    bounds = [*map(lowest_entry, biases), *(uniform_entry(where[3 - side]) for where, side in fills)]
+    bounds = [*map(lowest_entry, biases), *(uniform_entry(fill.constant) for fill in fills)]
     is_finite = sum(-math.inf if bound is None else bound for bound in bounds) >= _LOWEST
     return softmax.output if is_finite or (len(biases) == 1 and not fills and is_causal(biases[0])) else None
 
 
-@rule(op.MatMul((_WEIGHTS | _GUARDED).exclusive("weights"), value), since_opset=23, dtypes={FLOAT})
+@rule(op.MatMul((_WEIGHTS | _GUARDED).exclusive("weights"), value), since_opset=23, dtypes={FLOAT}, may_add_nodes=True)
 def fuse_attention_scores(build: Builder, weights: Node, softmax: Node, logits: Value, value: Value) -> Value | None:
     """softmax(q kᵀ * scale + mask) v is Attention."""
     is_guarded, rank = weights is not softmax, logits.rank
@@ -105,19 +135,16 @@ def fuse_attention_scores(build: Builder, weights: Node, softmax: Node, logits: 
         return None
 
     masks = biases + [_additive(build, fill) for fill in fills]
-    causal = next((mask for mask in masks if is_causal(mask) and mask.shape[-2:] == logits.shape[-2:]), None)
-    if causal is not None and len(masks) == 1:
-        mask = None
-    else:
-        causal, mask = None, _combined(build, masks, logits, query, keys, is_guarded)
+    is_just_causal = len(masks) == 1 and is_causal(masks[0]) and covers(masks[0], logits)
+    mask = None if is_just_causal else _combined(build, masks, logits, query, keys, is_guarded)
     heads = 1 if rank == 3 else None
     return build.Attention(
         query,
-        build.Transpose(keys, perm=[*range(rank - 2), rank - 1, rank - 2]),
+        _last_two_swapped(build, keys),
         value,
         mask,
         scale=scale * query_scale * key_scale,
-        is_causal=causal and 1,
+        is_causal=is_just_causal or None,
         q_num_heads=heads,
         kv_num_heads=heads,
     )
@@ -130,9 +157,8 @@ def _has_same_heads(query: Value, keys: Value, value: Value) -> bool:
 
 
 def _additive(build: Builder, fill: Fill) -> Value:
-    where, side = fill
-    sides = [where[3 - side], build.constant(0.0, FLOAT)]
-    return build.Where(where[0], *(sides[::-1] if side == 1 else sides))
+    sides = (0.0, fill.constant) if fill.keeps_when else (fill.constant, 0.0)
+    return build.Where(fill.condition, *sides)
 
 
 def _combined(

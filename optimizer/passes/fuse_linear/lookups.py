@@ -16,6 +16,7 @@ classes, depth, table, off_and_on = constants("classes depth table off_and_on")
 _INDEX_TYPES = (dtypes.INT32, dtypes.INT64)
 _LARGEST_TABLE_BYTES = 4 << 20
 _LARGEST_REGION = 32
+_ONE_HOT = op.OneHot(indices, depth, off_and_on, axis=-1)
 
 
 @rule(op.MatMul(op.Cast(op.Equal(indices, classes)).exclusive(), table), since_opset=12, dtypes=dtypes.FLOATS)
@@ -29,9 +30,9 @@ def fuse_compared_one_hot(build: Builder, node: Node, indices: Value, classes: V
     return build.Gather(_with_zero_row(build, node, indices), build.Clip(flat, min=-1, max=rows))
 
 
-@rule(op.MatMul(op.OneHot(indices, depth, off_and_on, axis=-1).exclusive(), table), since_opset=12)
+@rule(op.MatMul((_ONE_HOT | op.Cast(_ONE_HOT)).exclusive(), table), since_opset=12, may_add_nodes=True)
 def fuse_one_hot(build: Builder, node: Node, indices: Value, depth: Value, off_and_on: Value) -> Value | None:
-    """OneHot times a matrix is a row of the matrix. Negative indices count from the end."""
+    """OneHot times a matrix is a row of the matrix, which is worth a node to allow for negative indices."""
     rows = node[1].size(0)
     if depth.scalar != rows or off_and_on.array.tolist() != [0, 1]:
         return None
@@ -47,7 +48,7 @@ def _with_zero_row(build: Builder, product: Node, indices: Value) -> Value:
     return build.Concat(matrix, np.zeros((1, matrix.size(1))), axis=0)
 
 
-@rule(op.Gather(table, indices, axis=0), dtypes=dtypes.FLOATS)
+@rule(op.Gather(table, indices, axis=0), dtypes=dtypes.FLOATS, may_add_nodes=True)
 def fold_into_table(build: Builder, node: Node, table: Value, indices: Value) -> dict[Value, Value] | None:
     """Entrywise work on the rows that a Gather picks from a table is done once, on the table."""
     if own_weight(node, 0).data.nbytes > _LARGEST_TABLE_BYTES or indices.is_fixed:

@@ -1,17 +1,20 @@
-"""A scale or a shift goes into the linear operator that reads it."""
+"""A scale, a shift or a change of order goes into the linear operator that reads it."""
+
+import math
 
 import numpy as np
 
 from optimizer.algebra.affine import AFFINE_OPS, Affine, as_affine
 from optimizer.algebra.idioms import is_fused_by_runtimes
+from optimizer.algebra.precision import require_small_shifts
+from optimizer.algebra.views import inverse
 from optimizer.algebra.weights import bias_of, own_weight, per_group, per_row, scaled, stored
 from optimizer.errors import NotKnown
 from optimizer.ir import Node, Value, dtypes
-from optimizer.ir.settings import Window
-from optimizer.rewrite import Builder, rule
+from optimizer.ir.settings import Window, permutation
+from optimizer.rewrite import ANY, Builder, constant, op, rule, variables
 
-# Folded in, a shift cancels after the sum and not before it, which costs as many digits as it is large.
-_LARGEST_SHIFT = {dtypes.FLOAT16: 2, dtypes.FLOAT: 16, dtypes.DOUBLE: 1024}
+(x,) = variables("x")
 
 
 def _affine_input(node: Node) -> tuple[Value, Affine]:
@@ -19,8 +22,9 @@ def _affine_input(node: Node) -> tuple[Value, Affine]:
     if producer is None or len(node[0].uses) > 1 or not node[0].sole_reader:
         raise NotKnown
     x, affine = as_affine(producer)
-    if np.abs(affine.shift).max() > _LARGEST_SHIFT[node[0].dtype] or is_fused_by_runtimes(node[0]):
+    if is_fused_by_runtimes(node[0]):
         raise NotKnown
+    require_small_shifts(node[0].dtype, affine.shift)
     return x, affine
 
 
@@ -35,13 +39,12 @@ def fold_into_convolution(build: Builder, node: Node) -> Value | None:
     bias = node.input("B")
     if affine.shifts:
         taps = weight.array.sum(axis=tuple(range(2, weight.rank)), keepdims=True, dtype=np.float64)
-        bias = stored(
-            build, bias_of(node) + (taps * per_group(shift, weight, groups)).sum(axis=1).ravel(), weight.dtype
-        )
+        terms = taps * per_group(shift, weight, groups)
+        require_small_shifts(weight.dtype, terms)
+        bias = stored(build, bias_of(node) + terms.sum(axis=1).ravel(), weight.dtype)
     if affine.scales:
-        weight = scaled(
-            build, own_weight(node), per_row(scale, weight) if is_transposed else per_group(scale, weight, groups)
-        )
+        factors = per_row(scale, weight) if is_transposed else per_group(scale, weight, groups)
+        weight = scaled(build, own_weight(node), factors)
     return build.like(node, x, weight, bias)
 
 
@@ -49,7 +52,7 @@ def fold_into_convolution(build: Builder, node: Node) -> Value | None:
 def fold_into_product(build: Builder, node: Node) -> Value | None:
     """A scale before a matrix product joins its weights, and a shift the bias that it has or that follows it."""
     x, affine = _affine_input(node)
-    weight, is_transposed = node[1], node.op == "Gemm" and node.get("transB")
+    weight, is_transposed = node[1], node.attrs.get("transB")
     if len(weight.data.shape) != 2 or node.attrs.get("transA"):
         return None
     scale, shift = affine.along(-1, x.rank, weight.size(1 if is_transposed else 0))
@@ -57,7 +60,9 @@ def fold_into_product(build: Builder, node: Node) -> Value | None:
     if affine.shifts:
         if node.op == "MatMul" and not _is_followed_by_bias(node):
             return None
-        bias = np.einsum("i,oi->o" if is_transposed else "i,io->o", shift, weight.array)
+        matrix = weight.array.T if is_transposed else weight.array
+        require_small_shifts(weight.dtype, shift * np.abs(matrix).max(axis=1))
+        bias = np.einsum("i,io->o", shift, matrix)
     if affine.scales:
         weight = scaled(build, own_weight(node), scale if is_transposed else scale[:, None])
     if bias is None:
@@ -71,3 +76,19 @@ def fold_into_product(build: Builder, node: Node) -> Value | None:
 def _is_followed_by_bias(node: Node) -> bool:
     reader = node.output.sole_reader
     return reader is not None and reader.op == "Add" and any(value.tensor is not None for value in reader)
+
+
+_TRANSPOSED = op.Transpose(x).exclusive("transpose")
+_FLATTENED = (op.Flatten(_TRANSPOSED) | op.Reshape(_TRANSPOSED, ANY)).exclusive()
+
+
+@rule(op.MatMul(_FLATTENED, constant()) | op.Gemm(_FLATTENED, constant(), transA=0))
+def fold_transpose_into_weight(build: Builder, node: Node, x: Value, transpose: Node) -> Value | None:
+    """Features that are reordered and flattened for a product can stay in order, if the weight's rows follow."""
+    batch, *perm = permutation(transpose)
+    weight, sizes = own_weight(node), [transpose.output.size(axis) for axis in range(1, x.rank)]
+    if batch or node[0].shape != (x.shape[0], math.prod(sizes)) or weight.rank != 2:
+        return None
+    order = np.arange(np.prod(sizes)).reshape(sizes).transpose(inverse([axis - 1 for axis in perm])).ravel()
+    axis = 1 if node.attrs.get("transB") else 0
+    return build.like(node, build.Flatten(x), build.derive(lambda matrix: matrix.take(order, axis), weight))

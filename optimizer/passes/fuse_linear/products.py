@@ -12,12 +12,19 @@ from optimizer.rewrite import Builder, op, rule, variables
 a, b, c = variables("a b c")
 
 
-@rule(op.MatMul(a, b).exclusive() + c, dtypes=FLOATS)
-def fuse_gemm(build: Builder, node: Node, a: Value, b: Value, c: Value) -> Value | None:
+@rule((op.MatMul(a, b) | op.Gemm(a, b)).exclusive("product") + c, dtypes=FLOATS)
+def fuse_gemm(build: Builder, product: Node, a: Value, b: Value, c: Value) -> Value | None:
     """A product of two matrices plus what fits into it is a Gemm."""
-    product = node[1] if node[0] is c else node[0]
     is_quantized = any(value.made_by("DequantizeLinear") for value in (a, b))
-    return build.Gemm(a, b, c) if a.rank == b.rank == 2 and fits_into(c, product) and not is_quantized else None
+    if (
+        is_quantized
+        or c is product.output
+        or product.input("C")
+        or not a.rank == b.rank == 2
+        or not fits_into(c, product.output)
+    ):
+        return None
+    return build.Gemm(a, b, c, **product.attrs | {"beta": None})
 
 
 @rule(a + (a * b).exclusive(), dtypes=FLOATS)

@@ -4,12 +4,11 @@ from functools import partial
 
 from optimizer.ir import Graph, Model, Node, Value
 from optimizer.rewrite import Builder, Rewriter, op, rule, sweep, variables
-from optimizer.shapes import infer
+from optimizer.shapes import cannot_run, infer
 
 (condition,) = variables("condition")
 
 _LOOKAHEAD_NODES = 256
-_REQUIRED_RANKS = {"DepthToSpace": 4, "GRU": 3, "Gemm": 2, "LSTM": 3, "RNN": 3, "SpaceToDepth": 4}
 
 
 @rule("If")
@@ -35,20 +34,24 @@ def swap_negated_branches(build: Builder, node: Node, condition: Value) -> list[
 
 @sweep
 def inline_only_viable_branch(rewriter: Rewriter) -> None:
-    """A branch whose result has a rank that a later operator rejects is not taken in any run that succeeds.
+    """A branch that cannot run, or whose result a later operator rejects, is not taken in any run that succeeds.
 
     PyTorch exports `squeeze(dim)` so: squeeze if the size is 1, or else pass the tensor on as it is.
     """
     model = rewriter.model
     for node in model.order:
-        if node.op == "If" and node.is_live and any(value.dims is None for value in node.outputs):
+        if node.op == "If" and node.is_live:
             viable = [branch for branch in node.bodies if not _leads_to_failure(node, branch, model)]
             if len(viable) == 1:
                 rewriter.rewrite(node, partial(Builder.adopt, body=viable[0]))
 
 
 def _leads_to_failure(choice: Node, branch: Graph, model: Model) -> bool:
-    """Infer what follows as if the branch were taken, and then forget it."""
+    if any(map(cannot_run, branch.nodes)):
+        return True
+    if all(value.dims is not None for value in choice.outputs):
+        return False
+    # Infer what follows as if the branch were taken, and then forget it.
     serial = model.serial
     saved = {value: (value.dims, value.content) for value in choice.outputs}
     try:
@@ -58,11 +61,7 @@ def _leads_to_failure(choice: Node, branch: Graph, model: Model) -> bool:
             depends = node.op == "If" or (not node.bodies and any(value in saved for value in node))
             if not depends or not node.is_live or node.is_stale:
                 continue
-            if (
-                node.graph is choice.graph
-                and node[0].dims is not None
-                and _required_rank(node) not in (None, node[0].rank)
-            ):
+            if node.graph is choice.graph and cannot_run(node):
                 return True
             for value in node.outputs:
                 saved[value] = value.dims, value.content
@@ -73,9 +72,3 @@ def _leads_to_failure(choice: Node, branch: Graph, model: Model) -> bool:
         model.serial = serial
         for value, (dims, content) in saved.items():
             value.dims, value.content = dims, content
-
-
-def _required_rank(node: Node) -> int | None:
-    if node.op in ("Conv", "ConvTranspose") and node[1].dims is not None:
-        return node[1].rank
-    return _REQUIRED_RANKS.get(node.op)

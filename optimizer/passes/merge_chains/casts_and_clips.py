@@ -53,8 +53,10 @@ def _clamp(node: Node) -> tuple[Value, float, float]:
         largest = float(np.finfo(dtypes.to_numpy(node.output.dtype)).max)
         low, high = (np.asarray(node.get(*bound)).item() for bound in (("min", -largest), ("max", largest)))
     elif node.op != "Relu":
-        x, bound, *more = (*sorted(node, key=lambda value: value.tensor is not None), node[0])
-        if len(more) != 1 or not fits_into(bound, x):
+        x, bound = node[0], node[1]
+        if x.tensor is not None:
+            x, bound = bound, x
+        if len(node.inputs) != 2 or not fits_into(bound, x):
             raise NotKnown
         low, high = (bound.scalar, math.inf) if node.op == "Max" else (-math.inf, bound.scalar)
     if not low <= high:

@@ -10,7 +10,7 @@ import numpy as np
 from optimizer.algebra.slicing import build_slice, cut_of, effective_cuts, piece_of, single_cut
 from optimizer.errors import NotKnown
 from optimizer.ir import Dim, Graph, Node, Value, dims
-from optimizer.ir.settings import pad_amounts, permutation
+from optimizer.ir.settings import Cut, pad_amounts, permutation
 from optimizer.rewrite import Builder, Rewriter, constant, op, rule, sweep, variables
 
 (x,) = variables("x")
@@ -22,16 +22,31 @@ _MIN_GATHERED_BLOCK = 16  # entries; the runtime copies one block for each index
 
 @rule(op.Slice(op.Slice(x).named("inner")))
 def merge_slices(build: Builder, node: Node, inner: Node, x: Value) -> Value:
-    """A Slice of a Slice is one, on different axes or on a static one."""
+    """A Slice of a Slice is one."""
     cuts = effective_cuts(inner)
     for axis, cut in effective_cuts(node).items():
-        if axis in cuts:
-            first = cuts[axis].indices(x.size(axis))
-            second = cut.indices(len(first))
-            start, step = first.start + second.start * first.step, first.step * second.step
-            cut = cut_of(range(start, start + len(second) * step, step))
-        cuts[axis] = cut
+        cuts[axis] = _cut_of_cut(cuts[axis], cut, x.shape[axis]) if axis in cuts else cut
     return build_slice(build, x, cuts)
+
+
+def _cut_of_cut(first: Cut, second: Cut, size: Dim) -> Cut:
+    if isinstance(size, int):
+        outer = first.indices(size)
+        inner = second.indices(len(outer))
+        start, step = outer.start + inner.start * outer.step, outer.step * inner.step
+        return cut_of(range(start, start + len(inner) * step, step))
+    bounds = [bound for bound in (*first[:2], *second[:2]) if isinstance(bound, int) and bound >= 0]
+    if len(bounds) < 4 or not first.step == second.step == 1:
+        raise NotKnown  # counted from the end, they depend on the size
+    offset, end, inner_start, inner_end = bounds
+    return Cut(min(offset + inner_start, end), min(offset + inner_end, end), 1)
+
+
+@rule(op.Split(op.Concat().named("concat")))
+def remove_split_of_concat(node: Node, concat: Node) -> list[Value] | None:
+    """Splitting where the parts were joined gives the parts."""
+    is_undone = [part.shape for part in concat] == [part.shape for part in node.outputs]
+    return list(concat) if is_undone and _on_same_axis(node, concat) else None
 
 
 @rule(op.Slice(op.Concat().named("concat")))

@@ -1,10 +1,16 @@
 """Reductions, with one another and with the reshapes after them."""
 
+import math
+
+from optimizer.algebra.broadcasting import fits_into, is_uniformly
 from optimizer.errors import NotKnown
 from optimizer.ir import Node, Shape, Value, dtypes
 from optimizer.ir.operators import ELEMENTWISE, REDUCTIONS, RESHAPING
-from optimizer.ir.settings import reduced_axes
-from optimizer.rewrite import Builder, rule
+from optimizer.ir.settings import permutation, reduced_axes
+from optimizer.rewrite import Builder, constant, op, rule, variables
+
+(x,) = variables("x")
+scale = constant("scale")
 
 _DEEPEST_STATISTIC = 8
 
@@ -71,3 +77,31 @@ def restore_reduced_axes_early(build: Builder, node: Node) -> dict[Value, Value]
 def _shape_with(reduction: Node, keepdims: bool) -> Shape:
     axes, shape = reduced_axes(reduction), reduction[0].shape
     return tuple(1 if axis in axes else dim for axis, dim in enumerate(shape) if keepdims or axis not in axes)
+
+
+@rule(*REDUCTIONS, "ArgMax", "ArgMin")
+def reduce_before_transpose(build: Builder, node: Node) -> Value | None:
+    """A Transpose is needless if the axes that a reduction leaves keep their order."""
+    transpose = node[0].made_by("Transpose")
+    if transpose is None or node.get("keepdims") or not node[0].sole_reader:
+        return None
+    perm, is_index = permutation(transpose), node.op not in REDUCTIONS
+    reduced = sorted(perm[axis] for axis in ([node[0].axis(node.get("axis"))] if is_index else reduced_axes(node)))
+    if not reduced or (left := [axis for axis in perm if axis not in reduced]) != sorted(left):
+        return None
+    return build.like(node, transpose[0], **{"axis": reduced[0]} if is_index else {"axes": reduced})
+
+
+_SUM = op.ReduceSum(x).exclusive("total")
+
+
+@rule(_SUM * scale | _SUM / scale, dtypes=dtypes.FLOATS)
+def merge_count_into_mean(build: Builder, node: Node, x: Value, total: Node, scale: Value) -> Value | None:
+    """A sum over its own count is ReduceMean."""
+    axes = reduced_axes(total)
+    count = math.prod(x.size(axis) for axis in axes)
+    if not axes or not count or not fits_into(scale, total.output):
+        return None
+    if not is_uniformly(scale, count if node.op == "Div" else float(scale.array.dtype.type(1 / count))):
+        return None
+    return build.ReduceMean(x, axes=axes, keepdims=total.get("keepdims"))

@@ -83,8 +83,8 @@ class _Numbering:
             result, is_direct = build.Concat(*parts, axis=0), node.op == "Concat"
             self.computed[_key(dtypes.INT64, shape, entries)] = result
         # The whole shape of a model input is about to serve many others, so it is not held against this one.
-        serves_all = [made for made in build.made if made.op == "Shape" and not made.attrs and not made[0].producer]
-        cost, freed = len(build.made) - len(serves_all[: node.op != "Shape"]), _freed(node)
+        serves_all = any(made.op == "Shape" and not made.attrs and not made[0].producer for made in build.made)
+        cost, freed = len(build.made) - (serves_all and node.op != "Shape"), _freed(node)
         is_better = len(build.made) < freed or (cost <= freed and not is_direct and node.op in _PLUMBING)
         return result if is_better else None
 

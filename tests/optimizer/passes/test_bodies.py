@@ -18,10 +18,10 @@ TWO_RESULTS = """(float[N,3] x, bool c) => (float[N,3] y) {
     a, b = If(c) <then_branch = yes () => (float[N,3] t, float[N,3] u) { t = Tanh(x)  u = Abs(x) },
                   else_branch = no () => (float[N,3] e, float[N,3] f) { e = Neg(x)  f = Exp(x) }>
     y = Mul(a, a) }"""
-SQUEEZE = """(float[N,4,M] x) => (float[?,2] y) {
+SQUEEZE = """(float[N,4,M] x) => (float[?,?,?] y) {
     s = Shape<start=2>(x)  c = Equal(s, one)
     a = If(c) <then_branch = yes () => (t) { t = Squeeze(x, two) }, else_branch = no () => (e) { e = Identity(x) }>
-    y = Gemm(a, w) }"""
+    u = Unsqueeze(a, two)  y = Conv(u, w) }"""
 CALLS = """<ir_version: 9, opset_import: ["" : 17, "local" : 1]>
 test (float[N,3] x, bool c) => (float[N,3] y) { a = local.Outer<slope=0.5>(x, c)  y = local.Outer(a, c) }
 <domain: "local", opset_import: ["" : 17, "local" : 1]>
@@ -37,7 +37,7 @@ EXAMPLES = [
     example("inline_decided_if", choice("k"), "Neg", ("If(k)", "If(c)"), k=False),
     example("hoist_common_results", choice("c", "t = Identity(a)", "e = Identity(a)", "a = Abs(x)"), "Abs", ("e = Identity(a)", "e = Identity(x)")),
     example("swap_negated_branches", choice("n", before="n = Not(c)"), "If Neg Tanh", ("Not(c)", "Xor(c, c)")),
-    example("inline_only_viable_branch", SQUEEZE, "Squeeze Gemm", ("Gemm(a, w)", "MatMul(a, w)"), sizes=(1,), one=[1], two=[2], w=(4, 2)),
+    example("inline_only_viable_branch", SQUEEZE, "Reshape Conv", ("Conv(u, w)", "Neg(u)"), sizes=(1,), one=[1], two=[2], w=(2, 4, 1)),
     example("inline_functions", CALLS, "If LeakyRelu Add If LeakyRelu Add", KEEP_CALLS),
     example("remove_unused_functions", CALLS, "If LeakyRelu Add If LeakyRelu Add", KEEP_CALLS),
     example("remove_unread_results", TWO_RESULTS, "If Tanh Neg Mul", ("(a, a)", "(a, b)")),

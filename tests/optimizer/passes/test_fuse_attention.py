@@ -35,6 +35,7 @@ EXAMPLES = [
     example("fuse_attention_scores", attention(), "Attention", ("Softmax(", "Softmax<axis=2>("), {"root": f32(-2)}, {"opset": 22}, **C),
     example("fuse_attention_scores", PADDED.replace(GUARD, "w = Softmax(m)"), "Where Shape Gather Expand Attention", {"lowest": f32(-np.inf)}, **C),
     example("remove_nan_guard", PADDED, "Transpose MatMul Div Where Add Softmax MatMul", {"lowest": f32(-np.inf)}, **C | {"opset": 18}),
+    example("spell_einsum_as_product", attention().replace("t = Transpose<perm=[0,1,3,2]>(k)  s = MatMul(q, t)", 's = Einsum<equation="bhid,bhjd->bhij">(q, k)'), "Attention", ("bhij", "bhji"), **C),
     example("join_heads", HEADS, "Attention", ("t = Transpose<perm=[0,2,1,3]>(o)", "t = Transpose<perm=[0,2,3,1]>(o)"), **C),
     example("share_key_heads", GROUPED, "Attention", {"axis": [1], "copies": [1, 2, 1, 1, 1]}, opset=23, axis=[2], copies=[1, 1, 2, 1, 1], all=[0, 4, 3, 4]),
     example("fuse_rotary_embedding", ROTARY, "Concat Cos Sin Reshape Reshape Slice Slice Shape Shape Concat Expand Expand RotaryEmbedding", ("(angles, angles)", "(angles, others)"), ("(n, a)", "(n, b)"), opset=23),
@@ -63,6 +64,16 @@ COUNT = "z = Shape(q)  l = Gather(z, i2)  r = Range(i0, l, i1)  rows = Unsqueeze
         ("m = Add(d, upper)", 3, True),
         ("m = Add(d, too_low)", 3, False),
         ("m = Where(lower, d, lowest)", 3, True),
+        (
+            "z = Shape<start=2, end=3>(q)  n = Concat<axis=0>(z, z)  l = Slice(tril, origin, n)  c = Equal(l, zero)  m = Where(c, lowest, d)",
+            "S",
+            True,
+        ),
+        (
+            "z = Shape<start=2, end=3>(q)  n = Concat<axis=0>(z, z)  e = Expand(one, n)  l = Trilu<upper=0>(e)  c = Equal(l, zero)  b = Where(c, lowest, zero)  m = Add(d, b)",
+            "S",
+            True,
+        ),
         (f"{COUNT}  c = LessOrEqual(r, rows)  b = Where(c, zero, lowest)  m = Add(d, b)", "S", True),
         (f"{COUNT}  c = Greater(r, rows)  m = Where(c, lowest, d)", "S", True),
         (f"{COUNT}  c = GreaterOrEqual(r, rows)  m = Where(c, lowest, d)", "S", False),
@@ -72,7 +83,16 @@ def test_a_causal_mask_becomes_an_attribute(mask, length, is_causal):
     silence = np.full((3, 3), LOWEST)
     masks = {"upper": np.triu(silence, 1), "too_low": np.triu(silence, 2), "lower": np.tri(3, dtype=bool)}
     numbers = {f"i{number}": np.int64(number) for number in range(3)}
-    result = optimize(attention(mask, length=length), last=[-1], **C, **masks, **numbers)
+    result = optimize(
+        attention(mask, length=length),
+        last=[-1],
+        origin=[0, 0],
+        one=f32(1),
+        tril=np.tri(8, dtype=f32),
+        **C,
+        **masks,
+        **numbers,
+    )
     assert len(result.node("Attention").input) == (3 if is_causal else 4)
 
 

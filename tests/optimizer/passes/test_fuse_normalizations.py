@@ -21,7 +21,6 @@ EXAMPLES = [
     example("fuse_group_normalization", of_x("a = Reshape(x, s)  n = InstanceNormalization(a, w, w)  t = Shape(x)  r = Reshape(n, t)  y = Mul(r, k)", "N,4,3"), "GroupNormalization", {"opset": 20}, {"s": [0, 3, -1], "w": (3,)}, opset=21, s=[0, 2, -1], w=(2,), k=(4, 1)),
     example("fuse_l2_normalization", of_x("n = ReduceL2<axes=[2]>(x)  c = Clip(n, floor)  s = Shape(x)  e = Expand(c, s)  y = Div(x, e)"), "LpNormalization", {"floor": f32(0.5)}, ("axes=[2]", "axes=[1,2]"), floor=f32(1e-12)),
     example("fuse_l2_norm", of_x("q = Pow(x, two)  t = ReduceSum(q, i)  r = Sqrt(t)  y = Div(x, r)"), "ReduceL2 Div", {"two": f32(4)}, i=[1], **C),
-    example("fuse_mean", of_x("t = ReduceSum(x, i)  m = Mul(t, k)  y = Sub(x, m)"), "ReduceMean Sub", {"i": [2]}, i=[1], k=f32(1 / 3)),
 ]  # fmt: skip
 
 test_rule = check_examples(EXAMPLES)

@@ -14,6 +14,7 @@ NHWC = """(float[N,2,3,4] x, float[N,2,3,4] u) => (float[?,?,?,?] y) {
 
 EXAMPLES = [
     example("cancel_transposes", NHWC, "Max Concat Pad ReduceMax", ("c = Max(a, k)  d = Concat<axis=-1>(c, b)", "c = LpNormalization(a)  h = LpNormalization(b)  d = Concat<axis=-1>(c, h)"), k=(2,), p=[0, 1, 0, 0, 0, 0, 2, 0]),
+    example("hoist_transpose_before_conv", "(float[N,4,4,2] x) => (float[?,?,?,?] y) { s = Mul(x, k)  a = Pad(s, p)  t = Transpose<perm=[0,3,1,2]>(a)  y = Conv(t, w) }", "Transpose Conv", ("s = Mul(x, k)  a = Pad(s, p)", "a = Mul(x, x)"), k=(2,), p=[0, 1, 0, 0, 0, 0, 1, 0], w=(3, 2, 3, 3)),
     example("fuse_depth_to_space", SHUFFLE.format("8,2,3", "0,3,4,1,5,2"), "DepthToSpace", ("3,4,1,5,2", "3,4,2,5,1"), s=[0, 2, 2, 2, 2, 3], t=[0, 2, 4, 6]),
     example("fuse_depth_to_space", SHUFFLE.format("8,2,3", "0,1,4,2,5,3"), "DepthToSpace", {"opset": 10}, s=[0, 2, 2, 2, 2, 3], t=[0, 2, 4, 6]),
     example("fuse_depth_to_space", SHUFFLE.format("2,4,6", "0,3,5,1,2,4"), "SpaceToDepth", ("0,3,5,1,2,4", "0,1,3,5,2,4"), s=[0, 2, 2, 2, 3, 2], t=[0, 8, 2, 3]),

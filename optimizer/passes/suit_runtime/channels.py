@@ -1,4 +1,4 @@
-"""Last touches that steer ONNX Runtime's own optimizer, and that our other rules would undo."""
+"""Channels in whole blocks."""
 
 from collections.abc import Iterable
 
@@ -7,13 +7,10 @@ import numpy as np
 from optimizer.errors import NotKnown
 from optimizer.ir import Array, Node, Value
 from optimizer.ir.dtypes import FLOAT
-from optimizer.rewrite import Builder, Rewriter, rule, sweep
+from optimizer.rewrite import Builder, Rewriter, sweep
 from optimizer.shapes.resize import resize_request
 
-TARGET = "ort-cpu"
-
 _BLOCK = 16  # channels in a block under AVX-512, and a multiple of that on other CPUs
-_FEWEST_CHANNELS = 2
 
 # These keep channels apart, and make finite numbers of finite ones, so a zero weight silences an added channel.
 _PER_CHANNEL = frozenset(
@@ -38,21 +35,34 @@ _PER_CHANNEL = frozenset(
 _COMBINING = frozenset({"Add", "Mul", "Sub"})
 
 
-@rule("Add", since_opset=8, dtypes={FLOAT}, default=False)
-def keep_additions_apart(build: Builder, node: Node) -> Value | None:
-    """The runtime fuses an Add into a LayerNormalization or Gelu after it, with slower kernels. A Sum it leaves."""
-    return (
-        build.Sum(*node) if any(reader.op in ("Gelu", "LayerNormalization") for reader, _ in node.output.uses) else None
-    )
-
-
 @sweep(default=False)
 def pad_channels(rewriter: Rewriter) -> None:
     """Channels between convolutions are padded to whole blocks, or the runtime leaves its layout for each pool."""
     done: set[Value] = set()
+    while node := next((node for node in rewriter.model.order if node.op == "Conv" and node.output not in done), None):
+        done.add(node.output)
+        if rewriter.rewrite(node, lambda build: _padded(build, _same_channels(build.root.output, done))):
+            rewriter.settle()
     for node in rewriter.model.order:
-        if node.op == "Conv" and node.is_live and node.output not in done:
-            rewriter.rewrite(node, lambda build: _padded(build, _same_channels(build.root.output, done)))
+        if node.op == "Conv":
+            rewriter.rewrite(node, _with_padded_input)
+
+
+def _with_padded_input(build: Builder) -> Value | None:
+    """The runtime pads a convolution's input itself, but only from a multiple of four."""
+    conv = build.root
+    channels = conv[1].size(1)
+    if (
+        not _mixes_channels(conv)
+        or conv[1].rank != 4
+        or conv[1].dtype != FLOAT
+        or channels < _BLOCK
+        or channels % 4 == 0
+    ):
+        return None
+    added = -channels % 4
+    weight = np.pad(conv[1].array, [(0, 0), (0, added), (0, 0), (0, 0)])
+    return build.like(conv, build.Pad(conv[0], pads=[0, 0, 0, 0, 0, added, 0, 0]), weight)
 
 
 def _same_channels(seed: Value, done: set[Value]) -> list[Value]:
@@ -69,7 +79,7 @@ def _same_channels(seed: Value, done: set[Value]) -> list[Value]:
                 is_closed &= value.producer is not None and _mixes_channels(value.producer)
     done |= found
     channels = seed.size(1)
-    if not is_closed or channels < _FEWEST_CHANNELS or channels % _BLOCK == 0 or seed.dtype != FLOAT:
+    if not is_closed or channels == 1 or channels % _BLOCK == 0 or seed.dtype != FLOAT:
         raise NotKnown
     if any(value.rank != 4 or value.size(1) != channels or _graph(value) is not _graph(seed) for value in found):
         raise NotKnown

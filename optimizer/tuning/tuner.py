@@ -1,0 +1,184 @@
+"""Try each candidate on top of the best so far, and keep it only if it is really faster and still verifies."""
+
+import gc
+import json
+import shutil
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import xxhash
+
+from optimizer import VERSION, latency
+from optimizer.errors import ModelError, RuleError
+from optimizer.files import load, replacing, save
+from optimizer.ir import Model
+from optimizer.options import Checks, Options
+from optimizer.outcome import Trial, Tuning
+from optimizer.pipeline import run_pass, run_pipeline
+from optimizer.runtime import ort
+from optimizer.tuning.candidates import CANDIDATES, OPSETS, Candidate
+from optimizer.verify import accepted_feeds, verify
+from optimizer.verify.samples import Samples
+
+_SECONDS_A_TRIAL = 1.0
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A model and how to run it. `samples` and `data_files` say where its files are, if not beside it."""
+
+    path: Path
+    checks: Checks
+    samples: Samples | None = None
+    data_files: Mapping[str, Path] | None = None
+
+
+class _Build(NamedTuple):
+    options: Options
+    model: Model
+    fired: Counter[str]
+
+
+class _Kept(NamedTuple):
+    options: Options
+    path: Path
+    fired: Counter[str]
+
+
+def tune(
+    subject: Subject, options: Options, decisions: Path, progress: Callable[[str], None] = lambda _: None
+) -> Tuning:
+    """`decisions` is a folder that remembers what was chosen, so that the same model gives the same bytes next time.
+
+    Nothing else should be running on the machine.
+    """
+    with tempfile.TemporaryDirectory() as scratch:
+        search = _Search(subject, options, Path(scratch))
+        remembered = decisions / f"{search.key()}.json"
+        if (tuning := _recall(remembered)) is None:
+            tuning = search.run(progress)
+            decisions.mkdir(parents=True, exist_ok=True)
+            with replacing(remembered) as stream:
+                stream.write(json.dumps(asdict(tuning)).encode())
+        return tuning
+
+
+def _recall(path: Path) -> Tuning | None:
+    try:
+        stored = json.loads(path.read_bytes())
+        return Tuning(stored["opset"], stored["rules"], [Trial(**trial) for trial in stored["trials"]])
+    except (OSError, ValueError, LookupError, TypeError):
+        return None  # never made, or damaged
+
+
+class _Search:
+    def __init__(self, subject: Subject, options: Options, scratch: Path) -> None:
+        self.deadline = time.monotonic() + options.tuning_seconds
+        self.subject = subject
+        self.scratch = scratch
+        self.where: dict[str, Any] = {
+            "input_shapes": options.input_shapes,
+            "samples": subject.samples,
+            "data_files": subject.data_files,
+        }
+        self.feed = accepted_feeds(subject.path, subject.checks, **self.where)[0]
+        self.options = options
+        self.opsets = [] if options.opset else list(OPSETS)
+        portable = self._build(options)
+        self.kept = [_Kept(options, self._write(portable, "portable"), portable.fired)]
+
+    def key(self) -> str:
+        """Weights in a data file count too, as that file is named by its content."""
+        options, digest = self.options, xxhash.xxh3_128()
+        with open(self.kept[0].path, "rb") as stream:
+            while chunk := stream.read(1 << 20):
+                digest.update(chunk)
+        shapes = {name: np.shape(data) if isinstance(data, np.ndarray) else None for name, data in self.feed.items()}
+        asked = options.opset, sorted(options.skip), options.threads, float(options.tuning_seconds)
+        setting = self.subject.checks.tolerance, latency.cpu_name(), ort.__version__, VERSION, CANDIDATES
+        digest.update(json.dumps([shapes, asked, setting]).encode())
+        return digest.hexdigest()
+
+    def run(self, progress: Callable[[str], None]) -> Tuning:
+        trials, longest = list[Trial](), 0.0
+        for candidate in CANDIDATES:
+            started = time.monotonic()
+            if started + longest > self.deadline:
+                trials.append(Trial(candidate.name, "out of time"))
+                continue
+            progress(f"trying {candidate.name}")
+            if trial := self._try(candidate):
+                trials.append(trial)
+            longest = max(longest, time.monotonic() - started)
+
+        progress("verifying what was kept")
+        for index in reversed([index for index, trial in enumerate(trials) if trial.result == "kept"]):
+            verdict = verify(self.subject.path, self.kept[-1].path, self.subject.checks, **self.where)
+            if verdict.status == "verified":
+                break
+            trials[index] = replace(trials[index], result="failed", reason=verdict.reason)
+            self.kept.pop()
+        best = self.kept[-1].options
+        return Tuning(best.opset, sorted(best.enable - self.options.enable), trials)
+
+    def _try(self, candidate: Candidate) -> Trial | None:
+        """None if the candidate has nothing to do in this model."""
+        best = self.kept[-1]
+        try:
+            built = self._build_with(candidate, best.options)
+        except (ModelError, RuleError) as error:
+            return Trial(candidate.name, "failed", reason=str(error))
+        if not _has_effect(candidate, built.fired, best.fired):
+            return None
+        path = self._write(built, candidate.name)
+        try:
+            is_faster, speed_up = self._race(path, best.path)
+        except Exception as error:  # the runtime's exceptions share no base class
+            return Trial(candidate.name, "failed", reason=str(error).splitlines()[0])
+        if is_faster:
+            self.kept.append(_Kept(built.options, path, built.fired))
+        else:
+            shutil.rmtree(path.parent)
+        return Trial(candidate.name, "kept" if is_faster else "no faster", round(speed_up, 4))
+
+    def _race(self, challenger: Path, best: Path) -> tuple[bool, float]:
+        libraries = [Path(library) for library in self.subject.checks.custom_op_libraries]
+        trials = []
+        for trial in latency.trials(challenger, best, self.feed, self.options.threads, libraries, _SECONDS_A_TRIAL):
+            trials.append(trial)
+            if not latency.is_slower([trial], margin=latency.TUNING_MARGIN):
+                return False, latency.slowdown(trials)
+        return True, latency.slowdown(trials)
+
+    def _build_with(self, candidate: Candidate, base: Options) -> _Build:
+        options = replace(base, enable=base.enable.union(candidate.rules))
+        while candidate.upgrades and self.opsets:
+            try:
+                return self._build(replace(options, opset=self.opsets[0]))
+            except ModelError:  # the model is newer than that, or cannot get there
+                del self.opsets[0]
+        return self._build(options)
+
+    def _build(self, options: Options) -> _Build:
+        gc.collect()  # the last graph is full of cycles, and the command line runs with the collector off
+        model, fired = load(self.subject.path, self.subject.data_files), Counter[str]()
+        for stats in run_pipeline(lambda pass_: run_pass(model, pass_, options), options):
+            fired.update(stats.rule_counts)
+        return _Build(options, model, fired)
+
+    def _write(self, built: _Build, name: str) -> Path:
+        (self.scratch / name).mkdir()
+        return save(built.model, self.scratch / name / "model.onnx")[-1]
+
+
+def _has_effect(candidate: Candidate, fired: Counter[str], before: Counter[str]) -> bool:
+    """A newer opset is of use only for the operators that it lets us fuse."""
+    if candidate.rules:
+        return candidate.rules[0] in fired
+    return any(rule.startswith("fuse_") for rule in fired.keys() - before.keys())

@@ -1,0 +1,100 @@
+"""The clock is scripted here: which model is faster is the one thing that a test must not leave to the machine."""
+
+import json
+
+import numpy as np
+import onnx
+import pytest
+from click.testing import CliRunner
+
+from optimizer import latency
+from optimizer.options import Checks, Options
+from optimizer.pipeline import STAGES
+from optimizer.rewrite import rule
+from optimizer.tuning import Subject, tune
+from tests.models import parse
+from zoosmith.cli import main
+
+MODEL = "(float[N,4,S] x) => (float[N,4,S] y) { c = Conv(x, w)  y = Softplus(c) }"
+TUNED = Options("ort-cpu")
+
+
+@pytest.fixture
+def subject(tmp_path):
+    onnx.save(parse(MODEL, w=(4, 4, 1)), tmp_path / "in.onnx")
+    return Subject(tmp_path / "in.onnx", Checks())
+
+
+@pytest.fixture
+def races(monkeypatch):
+    """Softplus takes 2 ms and all else 1 ms. Returns the models that were timed."""
+    timed = []
+
+    def seconds(path):
+        return 1e-3 * (1 + any(node.op_type == "Softplus" for node in onnx.load(path).graph.node))
+
+    def trials(reference, candidate, *_):
+        timed.append(reference)
+        noise = np.random.default_rng(0).uniform(0.999, 1.001, (2, 20))
+        return [(list(noise[0] * seconds(reference)), list(noise[1] * seconds(candidate)))] * 2
+
+    monkeypatch.setattr(latency, "trials", trials)
+    return timed
+
+
+def results(tuning):
+    return {trial.candidate: trial.result for trial in tuning.trials}
+
+
+def test_only_what_is_faster_is_kept(subject, tmp_path, races):
+    tuning = tune(subject, TUNED, tmp_path / "decisions")
+    assert results(tuning) == {"lift_convolution": "no faster", "spell_out_softplus": "kept"}
+    assert (tuning.rules, tuning.opset) == (["spell_out_softplus"], None)
+    assert tuning.trials[-1].speed_up == pytest.approx(2, rel=0.01)
+
+
+def test_a_decision_is_remembered_until_what_it_rests_on_changes(subject, tmp_path, races):
+    first = tune(subject, TUNED, tmp_path / "decisions")
+    races.clear()
+    assert tune(subject, TUNED, tmp_path / "decisions") == first
+    assert not races
+    tune(subject, Options("ort-cpu", threads=2), tmp_path / "decisions")
+    assert races
+
+
+def test_a_damaged_decision_is_made_again(subject, tmp_path, races):
+    first = tune(subject, TUNED, tmp_path / "decisions")
+    (stored,) = (tmp_path / "decisions").iterdir()
+    stored.write_text('{"opset": ')
+    assert tune(subject, TUNED, tmp_path / "decisions") == first
+
+
+def test_without_time_nothing_is_tried(subject, tmp_path, races):
+    tuning = tune(subject, Options("ort-cpu", tuning_seconds=0), tmp_path / "decisions")
+    assert set(results(tuning).values()) == {"out of time"}
+    assert not tuning.rules
+
+
+def test_a_faster_model_that_is_wrong_is_not_kept(subject, tmp_path, races, monkeypatch):
+    @rule("Softplus", default=False)
+    def spell_out_softplus(build, node):
+        return build.Relu(node[0])
+
+    for pass_ in (pass_ for stage in STAGES for pass_ in stage.passes if pass_.name == "choose_kernels"):
+        monkeypatch.setitem(vars(pass_), "steps", (spell_out_softplus,))
+    tuning = tune(subject, TUNED, tmp_path / "decisions")
+    assert results(tuning)["spell_out_softplus"] == "failed"
+    assert not tuning.rules
+
+
+def test_the_command_line_tunes_on_the_real_clock_and_repeats_itself(subject, tmp_path):
+    for name in ("a.onnx", "b.onnx"):
+        done = CliRunner().invoke(
+            main, ["optimize", str(subject.path), "-o", str(tmp_path / name), "--target", "ort-cpu"]
+        )
+        assert done.exit_code == 0, done.output
+        assert "spell_out_softplus" in done.output
+    assert (tmp_path / "a.onnx").read_bytes() == (tmp_path / "b.onnx").read_bytes()
+    report = json.loads((tmp_path / "a.onnx.report.json").read_text())
+    assert report["status"] == "optimized"
+    assert all(trial["speed_up"] > 0 for trial in report["tuning"]["trials"])
