@@ -4,7 +4,7 @@ import numpy as np
 
 from optimizer.algebra.broadcasting import fits_into, is_uniformly, uniform_entry
 from optimizer.algebra.idioms import is_fused_by_runtimes
-from optimizer.ir import Node, Value, dtypes
+from optimizer.ir import Node, Value, dims, dtypes
 from optimizer.ir.operators import COMMUTATIVE, RESHAPING
 from optimizer.ir.settings import Window, pad_amounts, permutation, reduced_axes, slice_cuts
 from optimizer.rewrite import Builder, op, rule, variables
@@ -51,7 +51,11 @@ def remove_cast(build: Builder, node: Node) -> Value | None:
 @rule(*RESHAPING, "Expand", "Slice", "Tile")
 def remove_same_shape(node: Node) -> Value | None:
     """A reshape, Expand, Tile or forward Slice that keeps the shape keeps the entries."""
-    if node[0].shape != node.output.shape:
+    before, after = node[0].shape, node.output.shape
+    kept = [old for old, new in zip(before, after) if old == new]
+    # A reshape keeps the size, so one dimension cannot differ alone, whatever it is called.
+    is_renamed = node.op in RESHAPING and len(kept) == len(before) - 1 and all(dims.at_most(1, dim) for dim in kept)
+    if len(before) != len(after) or not (before == after or is_renamed):
         return None
     return None if node.op == "Slice" and any(cut.step < 0 for cut in slice_cuts(node).values()) else node[0]
 

@@ -31,7 +31,7 @@ SEQUENCES = "a = Conv<pads=[2,0], dilations=[2]>(x, w)  r = LeakyRelu(a)  s = Mu
 NEAREST = 'Resize<coordinate_transformation_mode="asymmetric", nearest_mode="floor">'
 DOUBLE = f32([1, 1, 2, 2])
 WINOGRAD = (
-    "Transpose Pad Reshape Gather MatMul Reshape Transpose Conv Transpose Reshape MatMul Reshape Gather Transpose"
+    "Transpose Pad Reshape Add Gather MatMul Reshape Transpose Conv Transpose Reshape MatMul Reshape Add Gather Transpose"
 )
 
 EXAMPLES = [
