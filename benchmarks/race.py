@@ -147,7 +147,7 @@ def main() -> None:
         print(f"| {' | '.join(cells)} |", flush=True)
     time_lead, memory_lead, node_lead = map(geometric_mean, zip(*leads))
     print(
-        f"\nIn the geometric mean: {time_lead:.1f}x as fast, {memory_lead:.1f}x less memory, {node_lead:.2f}x fewer nodes."
+        f"\nGeometric mean: {time_lead:.1f}x as fast, {memory_lead:.1f}x less memory, {node_lead:.2f}x fewer nodes."
     )
 
 

@@ -1,40 +1,44 @@
 """x * scale + shift, with constants: what Mul, Div, Add, Sub, Neg and BatchNormalization have in common."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Iterator
+from functools import cached_property, lru_cache
 
 import numpy as np
 
 from optimizer.algebra.broadcasting import along_axis, fits_into
 from optimizer.algebra.counting import same_axis
 from optimizer.errors import NotKnown
-from optimizer.ir import Array, Node, Shape, Value, dtypes
+from optimizer.ir import Array, Node, Shape, Tensor, Value, dtypes
 
 AFFINE_OPS = ("Add", "BatchNormalization", "Div", "Mul", "Neg", "Sub")
 _MAX_ENTRIES = 1 << 16
 _ONE, _ZERO = np.array(1.0), np.array(0.0)
 
 
-class Affine(NamedTuple):
+class Affine:
     """In double precision. Both arrays broadcast against x without enlarging it."""
 
-    scale: Array = _ONE
-    shift: Array = _ZERO
+    def __init__(self, scale: Array = _ONE, shift: Array = _ZERO) -> None:
+        self.scale, self.shift = scale, shift
 
-    @property
+    def __iter__(self) -> Iterator[Array]:
+        return iter((self.scale, self.shift))
+
+    @cached_property
     def scales(self) -> bool:
-        return bool((self.scale != 1).any())
+        return self.scale is not _ONE and bool((self.scale != 1).any())
 
-    @property
+    @cached_property
     def shifts(self) -> bool:
-        return bool(self.shift.any())
+        return self.shift is not _ZERO and bool(self.shift.any())
 
     def after(self, first: "Affine") -> "Affine":
         return Affine(first.scale * self.scale, first.shift * self.scale + self.shift)
 
     def along(self, axis: int, rank: int, size: int) -> "Affine":
         """As two vectors, if it varies along no other axis."""
-        return Affine(*(np.broadcast_to(a.ravel() if a.size == 1 else along_axis(a, axis, rank), size) for a in self))
+        return Affine(*(np.full(size, a.item()) if a.size == 1 else along_axis(a, axis, rank) for a in self))
 
     def before_transpose(self, perm: tuple[int, ...]) -> "Affine":
         return Affine(*(_with_rank(array, len(perm)).transpose(np.argsort(perm)) for array in self))
@@ -49,33 +53,39 @@ def as_affine(node: Node) -> tuple[Value, Affine]:
         raise NotKnown
     if node.op == "Neg":
         return node[0], Affine(-_ONE)
-    with np.errstate(all="ignore"):
-        x, affine = _batch_normalization(node) if node.op == "BatchNormalization" else _arithmetic(node)
-    if not (np.isfinite(affine.scale).all() and np.isfinite(affine.shift).all()):
-        raise NotKnown
-    return x, affine
-
-
-def _arithmetic(node: Node) -> tuple[Value, Affine]:
+    if node.op == "BatchNormalization":
+        return _batch_normalization(node)
     x, other = node
     is_reversed = other.tensor is None
     if is_reversed:
         x, other = other, x
     if x.tensor is not None or math.prod(other.data.shape) > _MAX_ENTRIES or not fits_into(other, x):
         raise NotKnown
-    array = _compact(other.array.astype(np.float64))
-    match node.op, is_reversed:
+    return x, _arithmetic(node.op, other.data, is_reversed)
+
+
+@lru_cache(maxsize=256)  # several rules ask about each node, round after round
+def _arithmetic(op: str, constant: Tensor, is_reversed: bool) -> Affine:
+    array = _finite(_compact(constant.array().astype(np.float64)))
+    match op, is_reversed:
         case "Add", _:
-            return x, Affine(shift=array)
+            return Affine(shift=array)
         case "Mul", _:
-            return x, Affine(array)
+            return Affine(array)
         case "Sub", False:
-            return x, Affine(shift=-array)
+            return Affine(shift=-array)
         case "Sub", True:
-            return x, Affine(-_ONE, array)
+            return Affine(-_ONE, array)
         case "Div", False:
-            return x, Affine(1 / array)
+            with np.errstate(all="ignore"):
+                return Affine(_finite(1 / array))
     raise NotKnown
+
+
+def _finite(array: Array) -> Array:
+    if not np.isfinite(array).all():
+        raise NotKnown
+    return array
 
 
 def _batch_normalization(node: Node) -> tuple[Value, Affine]:
@@ -84,8 +94,9 @@ def _batch_normalization(node: Node) -> tuple[Value, Affine]:
         raise NotKnown
     shape = (-1,) + (1,) * (x.rank - 2)
     gamma, beta, mean, variance = (value.array.astype(np.float64).reshape(shape) for value in parameters)
-    scale = gamma / np.sqrt(variance + node.get("epsilon"))
-    return x, Affine(scale, beta - mean * scale)
+    with np.errstate(all="ignore"):
+        scale = _finite(gamma / np.sqrt(variance + node.get("epsilon")))
+        return x, Affine(scale, _finite(beta - mean * scale))
 
 
 def _with_rank(array: Array, rank: int) -> Array:

@@ -1,9 +1,10 @@
 """What broadcasting does, and does not do, to a value."""
 
+from functools import lru_cache
 from typing import Any
 
 from optimizer.errors import NotKnown
-from optimizer.ir import Array, Shape, Value, dims, dtypes
+from optimizer.ir import Array, Shape, Tensor, Value, dims, dtypes
 
 _UNIFORM_LIMIT_BYTES = 1 << 20  # a larger constant is a weight, and not worth reading
 
@@ -26,10 +27,16 @@ def uniform_entry(value: Value) -> Any:
         value = expand[0]
     if value.dtype not in dtypes.NATIVE or not 0 < value.data.nbytes <= _UNIFORM_LIMIT_BYTES:
         raise NotKnown
-    entries = value.array.ravel()
-    if entries.size > 1 and (entries[0] != entries[-1] or (entries != entries[0]).any()):
+    if (entry := _uniform_entry(value.data)) is None:
         raise NotKnown
-    return entries[0].item()
+    return entry
+
+
+@lru_cache(maxsize=1024)  # every bias is asked about in every round
+def _uniform_entry(tensor: Tensor) -> Any:
+    entries = tensor.array().ravel()
+    is_uniform = entries.size == 1 or (entries[0] == entries[-1] and (entries == entries[0]).all())
+    return entries[0].item() if is_uniform else None
 
 
 def is_uniformly(value: Value, number: float) -> bool:

@@ -47,7 +47,7 @@ class Transform(NamedTuple):
 
 @rule(op.Conv(x, group=1), since_opset=11, dtypes={FLOAT}, default=False)
 def convolve_by_winograd(build: Builder, node: Node, x: Value) -> Value | None:
-    """A 3x3 kernel, or a wide one along one axis, takes a half to a quarter of the multiplications in Winograd's form."""
+    """A 3x3 kernel, or a wide one along one axis, takes under half the multiplications in Winograd's form."""
     window, weight = Window.of(node), own_weight(node)
     if len(window.kernel) != 2 or window.pads is None or {*window.strides, *window.dilations} != {1}:
         return None

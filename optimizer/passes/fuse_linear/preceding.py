@@ -1,6 +1,7 @@
 """A scale, a shift or a change of order goes into the linear operator that reads it."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -17,12 +18,12 @@ from optimizer.rewrite import ANY, Builder, constant, op, rule, variables
 (x,) = variables("x")
 
 
-def _affine_input(node: Node) -> tuple[Value, Affine]:
+def _affine_input(node: Node, takes_shift: Callable[[], bool]) -> tuple[Value, Affine]:
     producer = node[0].made_by(*AFFINE_OPS)
     if producer is None or len(node[0].uses) > 1 or not node[0].sole_reader:
         raise NotKnown
     x, affine = as_affine(producer)
-    if is_fused_by_runtimes(node[0]):
+    if (affine.shifts and not takes_shift()) or is_fused_by_runtimes(node[0]):
         raise NotKnown
     require_small_shifts(node[0].dtype, affine.shift)
     return x, affine
@@ -31,10 +32,9 @@ def _affine_input(node: Node) -> tuple[Value, Affine]:
 @rule("Conv", "ConvTranspose", dtypes=dtypes.FLOATS)
 def fold_into_convolution(build: Builder, node: Node) -> Value | None:
     """A scale before a convolution joins its weights, and a shift its bias if no padding would miss it."""
-    x, affine = _affine_input(node)
-    weight, groups, is_transposed = node[1], node.get("group"), node.op == "ConvTranspose"
-    if affine.shifts and (is_transposed or Window.of(node).is_padded):
-        return None
+    is_transposed = node.op == "ConvTranspose"
+    x, affine = _affine_input(node, lambda: not is_transposed and not Window.of(node).is_padded)
+    weight, groups = node[1], node.get("group")
     scale, shift = affine.along(1, weight.rank, weight.size(0) if is_transposed else weight.size(1) * groups)
     bias = node.input("B")
     if affine.shifts:
@@ -51,15 +51,13 @@ def fold_into_convolution(build: Builder, node: Node) -> Value | None:
 @rule("Gemm", "MatMul", dtypes=dtypes.FLOATS)
 def fold_into_product(build: Builder, node: Node) -> Value | None:
     """A scale before a matrix product joins its weights, and a shift the bias that it has or that follows it."""
-    x, affine = _affine_input(node)
+    x, affine = _affine_input(node, lambda: node.op == "Gemm" or _is_followed_by_bias(node))
     weight, is_transposed = node[1], node.attrs.get("transB")
     if len(weight.data.shape) != 2 or node.attrs.get("transA"):
         return None
     scale, shift = affine.along(-1, x.rank, weight.size(1 if is_transposed else 0))
     bias = None
     if affine.shifts:
-        if node.op == "MatMul" and not _is_followed_by_bias(node):
-            return None
         matrix = weight.array.T if is_transposed else weight.array
         require_small_shifts(weight.dtype, shift * np.abs(matrix).max(axis=1))
         bias = np.einsum("i,io->o", shift, matrix)

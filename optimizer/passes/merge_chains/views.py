@@ -35,11 +35,13 @@ def merge_views(build: Builder, node: Node) -> Value | None:
 
     A Transpose that only moves axes of size 1 is a Reshape.
     """
-    whole = views.chain_ending_in(node)
-    if len(whole) == 1 and (node.op != "Transpose" or 1 not in node.output.shape):
+    if not node[0].made_by(*VIEWS) and not _may_be_reshape(node):
         return None
+    whole = views.chain_ending_in(node)
     going = views.exclusive_tail(whole)
     for chain in (whole[start:] for start in range(len(whole))):
+        if len(chain) == 1 and not _may_be_reshape(node):
+            break
         affordable = _count(min(chain, going, key=len))
         plans = [plan for plan in _plans(chain) if _is_better(_cost(plan, chain), _count(chain), affordable)]
         plans.sort(key=lambda plan: _cost(plan, chain))
@@ -51,6 +53,10 @@ def merge_views(build: Builder, node: Node) -> Value | None:
             except NotKnown:
                 build.discard()
     return None
+
+
+def _may_be_reshape(node: Node) -> bool:
+    return node.op == "Transpose" and 1 in node.output.shape
 
 
 def _is_better(new: Cost, old: Cost, affordable: Cost) -> bool:
@@ -66,6 +72,8 @@ def _plans(chain: list[Node]) -> Iterator[Plan | None]:
         if not factors:
             yield None
             return
+        if _count(chain) == (2, 1) and source.rank != len(result):
+            return  # the commonest case by far, and as short as it gets
         with suppress(NotKnown):
             yield views.ending_in(factors, result)
         with suppress(NotKnown):

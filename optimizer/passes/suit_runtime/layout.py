@@ -23,7 +23,7 @@ def activate_in_blocks(build: Builder, node: Node) -> Value | None:
 
 @rule("Slice", dtypes={FLOAT}, default=False)
 def enter_blocks_once(build: Builder, node: Node) -> Value | None:
-    """An Add works on blocks only if both its inputs come from there, so a residual stream starts with a convolution."""
+    """An Add works on blocks only if both its inputs come from there, so a residual stream starts with a Conv."""
     is_residual = any(reader.op == "Add" and any(v.made_by("Conv") for v in reader) for reader, _ in node.output.uses)
     if not is_residual or len(node.output.uses) < 2 or not _has_whole_blocks(node.output):
         return None
