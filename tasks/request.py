@@ -59,15 +59,16 @@ class Request:
         normal = {"target": config.target or "portable", "skip": sorted(config.skip), "enable": sorted(config.enable)}
         return config.model_copy(update=normal)
 
-    def check_rule_names(self) -> None:
-        """This imports the passes, so only if any is named."""
-        layers = [(f"{FILE_NAME}: {key}", layer) for key, layer in self.config.layers()]
-        for where, layer in (*layers, ("", self.overrides)):
-            if layer.skip or layer.enable:
-                from optimizer.pipeline import check_enable, check_skip
 
-                for key, check in (("skip", check_skip), ("enable", check_enable)):
-                    try:
-                        check(frozenset(getattr(layer, key)))
-                    except ModelError as error:
-                        raise UsageError(f"{where}{key}: {error}") from None
+def check_rule_names(config: Config, overrides: Overrides) -> None:
+    """This imports the passes, so only if any is named."""
+    layers = [(f"{FILE_NAME}: {key}", layer) for key, layer in config.layers()]
+    for where, layer in (*layers, ("", overrides)):
+        if layer.skip or layer.enable:
+            from optimizer.pipeline import check_enable, check_skip
+
+            for key, check in (("skip", check_skip), ("enable", check_enable)):
+                try:
+                    check(frozenset(getattr(layer, key)))
+                except ModelError as error:
+                    raise UsageError(f"{where}{key}: {error}") from None

@@ -17,7 +17,7 @@ from infra.storage import Entry, Folder, WritableStore, open_store, open_writabl
 from optimizer.outcome import REPORT_SUFFIX
 from tasks.job import Job
 from tasks.memory import recall_published
-from tasks.request import Request
+from tasks.request import Request, check_rule_names
 
 OPTIONS_FILE = ".zoosmith-options.json"
 """In a destination that was filled with options of the run's own, and not just those of the configuration."""
@@ -39,7 +39,7 @@ class Survey:
 
 
 def survey(request: Request, cache: Cache) -> Survey:
-    request.check_rule_names()
+    check_rule_names(request.config, request.overrides)
     destination = open_writable(request.destination)
     sources, results = _list_sources(request), destination.listing()
     if (inner := _below(request.destination, request.source)) is not None:

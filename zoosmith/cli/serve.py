@@ -62,14 +62,14 @@ def read_config(path: str | None) -> "Config":
     """Checks all that can be checked without the zoos, and leads the runs to the same file."""
     from infra.config import FILE_NAME, Config, Overrides
     from infra.settings import Settings
-    from tasks.request import Request
+    from tasks.request import check_rule_names
 
     if path or (Settings.read().config is None and Path(FILE_NAME).exists()):
         os.environ["ZOOSMITH_CONFIG"] = os.path.abspath(path or FILE_NAME)
     settings = Settings.read()
     settings.check_cluster()
     config = Config.read(settings.config)
-    Request("", "", None, config, Overrides(), [], False).check_rule_names()
+    check_rule_names(config, Overrides())
     return config
 
 
