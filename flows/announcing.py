@@ -70,7 +70,7 @@ def announce(summary: Summary, request: Request, settings: Settings) -> Summary:
         notify(settings, wording.digest(zoo, summary, dashboard))
     with _as_warning(summary):
         key = re.sub("[^a-z0-9]+", "-", f"summary-{zoo}".lower())[:200]
-        _leave_artifact(type="markdown", key=key, data=redact(wording.page(zoo, summary, dashboard)))
+        _leave_artifact(type="markdown", key=key, data=wording.page(zoo, summary, dashboard))
     return summary
 
 

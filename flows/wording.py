@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from urllib.parse import quote
 
 from flows.summary import ModelSummary, Summary
+from infra.history.redaction import redact
 from infra.history.regressions import Regression
 
 _MOST_ROWS = 200
@@ -78,4 +79,4 @@ def _section(title: str, header: Sequence[str], rows: Sequence[Iterable[str]]) -
 
 
 def _plain(text: str) -> str:
-    return re.sub(r"[\\`*_\[\]<>|~&#!$]", r"\\\g<0>", " ".join(text.split()))
+    return re.sub(r"[\\`*_\[\]<>|~&#!$]", r"\\\g<0>", " ".join(redact(text).split()))

@@ -15,8 +15,9 @@ _Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute
 
 
 def _check_credential(credential: SecretStr) -> SecretStr:
-    if not all(credential.get_secret_value().partition(":")):
-        raise ValueError("it must look like user:password")
+    text = credential.get_secret_value()
+    if not (all(text.partition(":")) and text.isascii()):  # Prefect's server cannot compare other letters
+        raise ValueError("it must look like user:password, in ASCII")
     return credential
 
 

@@ -16,6 +16,7 @@ from infra.storage.store import CHUNK_BYTES, Entry, Store
 _VERSIONS = "api/2.0/mlflow/model-versions"
 _ARTIFACTS = "api/2.0/mlflow-artifacts/artifacts"
 _LONGEST_TAG = 5000
+_USUAL_NAME = "model.onnx"
 
 
 class _OutOfReach(StorageError):
@@ -36,15 +37,13 @@ class Registry(Store):
         return self.entries_for(())
 
     def entries_for(self, globs: Sequence[str]) -> Iterator[Entry]:
-        """Each version costs two requests. One that is kept out of our reach is an error only if it is asked for."""
+        """Each version costs two requests, so only those are listed that a glob might match."""
         starts = [normalize("NFC", re.split(r"[*?\[\\]", glob)[0]).removeprefix("./").lstrip("/") for glob in globs]
         for folder in self._folders():
             path = normalize("NFC", f"{folder}/")
             if not starts or any(start.startswith(path) or path.startswith(start) for start in starts):
-                with suppress(*([] if path in starts or path[:-1] in starts else [_OutOfReach])):
-                    store, file = self._place(folder)
-                    found = filter(None, [store.stat(file)]) if file else store.entries()
-                    yield from (entry._replace(name=f"{folder}/{entry.name}") for entry in found)
+                files = self._files(folder, is_asked_for=path in starts or path[:-1] in starts)
+                yield from (entry._replace(name=f"{folder}/{entry.name}") for entry in files)
 
     def stat(self, name: str) -> Entry | None:
         folder, path = _split(name)
@@ -77,6 +76,18 @@ class Registry(Store):
             if not page.get("next_page_token"):
                 return
             query["page_token"] = page["next_page_token"]
+
+    def _files(self, folder: str, is_asked_for: bool) -> list[Entry]:
+        """A version that cannot be listed must not stop the rest, so a model stands for it, and fails by itself."""
+        try:
+            store, file = self._place(folder)
+            return list(filter(None, [store.stat(file)]) if file else store.entries())
+        except Changed:
+            return []
+        except StorageError as error:
+            if is_asked_for or isinstance(error, Unavailable):
+                raise
+            return [] if isinstance(error, _OutOfReach) else [Entry(_USUAL_NAME, 0, "")]
 
     def _place(self, folder: str) -> tuple[Store, str | None]:
         """Where the registry keeps a version, and the file's name if the version is one .onnx file there."""
@@ -154,7 +165,7 @@ class _Server:
             with self._client.stream(method, f"{self._url}/{path}", **request) as response:
                 status = response.status_code
                 cause = f"MLflow at {self._url} answers {status} to {path}"
-                if status >= 500 or status == 429:
+                if status > 500 or status == 429:  # 500 is its answer to artifacts that it cannot read
                     raise Unavailable(cause)
                 if status in (401, 403):
                     raise StorageError(f"{cause}; check MLFLOW_TRACKING_TOKEN, or _USERNAME and _PASSWORD")

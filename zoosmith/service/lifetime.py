@@ -87,7 +87,7 @@ def service(config: Config, host: str, port: int, prefect_port: int | None, pool
         if not pool:
             runner.end_leftovers()
             stack.callback(runner.close)
-            stack.enter_context(repeating("start runs", runner.step, 0.5, scheduled))
+            stack.enter_context(repeating("start runs", runner.step, 1, scheduled))
         watch = Watch(client, deployments, settings, ui_url, runner.running, due_times)
         stack.enter_context(repeating("watch over the runs", watch.step, 5))
         (webhooks,) = (id_ for id_, deployment in deployments.items() if deployment.name == WEBHOOKS)

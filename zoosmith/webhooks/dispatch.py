@@ -23,6 +23,7 @@ _log = logging.getLogger(__name__)
 _MOST_ATTEMPTS = 3
 _MOST_AT_ONCE = 300
 _WAIT_FOR_DATA = timedelta(hours=1)
+_LOST_AFTER = timedelta(hours=2)
 _LOOK_AGAIN_SECONDS = 15
 
 
@@ -37,7 +38,7 @@ class Dispatcher:
     ) -> None:
         self._client, self._deployment, self._database, self._config = client, deployment, database, config
         self._on_run = on_run
-        self._put_off: dict[str, tuple[float, set[int]]] = {}
+        self._pauses: dict[str, tuple[float, set[int]]] = {}
         """By zoo, until when these deliveries are not worth another listing."""
 
     def step(self) -> None:
@@ -46,28 +47,35 @@ class Dispatcher:
             by_zoo[delivery.zoo].append(delivery)
         for zoo, deliveries in by_zoo.items():
             started = [delivery for delivery in deliveries if delivery.state == "started"]
-            until, seen = self._put_off.get(zoo, (0, set()))
+            until, seen = self._pauses.get(zoo, (0, set()))
             if started:
                 self._follow(started)
             elif zoo not in self._config.zoos:
                 advance(self._database, deliveries, "ignored", "the zoo is no longer configured")
             elif time.monotonic() > until or any(delivery.id not in seen for delivery in deliveries):
-                self._start(zoo, deliveries)
+                self._put_off(zoo, deliveries)  # whatever goes wrong, the other zoos come next
+                self._put_off(zoo, self._start(zoo, deliveries))
+
+    def _put_off(self, zoo: str, deliveries: list[Delivery]) -> None:
+        self._pauses[zoo] = time.monotonic() + _LOOK_AGAIN_SECONDS, {delivery.id for delivery in deliveries}
 
     def _follow(self, started: list[Delivery]) -> None:
         try:
             state = self._client.read_flow_run(UUID(started[0].prefect_run_id)).state
         except ObjectNotFound:
             state = None
-        if state is None or state.is_crashed():
+        # A worker that is killed leaves its run Running for ever. If it is only slow, a second run does no harm.
+        is_lost = state and not (state.is_final() or state.is_scheduled()) and now() - state.timestamp > _LOST_AFTER
+        if state is None or state.is_crashed() or is_lost:
             spent = [delivery for delivery in started if delivery.attempts >= _MOST_ATTEMPTS]
             advance(self._database, spent, "done", f"its run crashed {_MOST_ATTEMPTS} times")
             advance(self._database, [each for each in started if each not in spent], "waiting", "its run crashed")
         elif state.is_final():
             advance(self._database, started, "done", None if state.is_completed() else state.message)
 
-    def _start(self, zoo: str, waiting: list[Delivery]) -> None:
-        concern, models, ready, held = Concern(self._config, zoo), set[str](), list[Delivery](), set[int]()
+    def _start(self, zoo: str, waiting: list[Delivery]) -> list[Delivery]:
+        """Returns those that have to go on waiting."""
+        concern, models, ready, held = Concern(self._config, zoo), set[str](), list[Delivery](), list[Delivery]()
         for delivery in waiting:
             if len(ready) == _MOST_AT_ONCE:
                 break
@@ -76,7 +84,7 @@ class Dispatcher:
                 missing = next(filter(None, map(concern.missing_data_file, concerned)), None)
             except Unavailable as error:
                 self._note(delivery, str(error))
-                held = {each.id for each in waiting}
+                held = [each for each in waiting if each not in ready]
                 break
             except (StorageError, UsageError) as error:
                 _log.warning("%s: a webhook for %s starts no run: %s", zoo, delivery.subject, error)
@@ -86,13 +94,13 @@ class Dispatcher:
                 advance(self._database, [delivery], "ignored", "it concerns no model of the zoo")
             elif missing and now() - delivery.received_at < _WAIT_FOR_DATA:
                 self._note(delivery, f"the data file {missing} has not arrived")
-                held.add(delivery.id)
+                held.append(delivery)
             else:
                 models |= concerned
                 ready.append(delivery)
-        self._put_off[zoo] = time.monotonic() + _LOOK_AGAIN_SECONDS, held
         if ready:
             self._create_run(zoo, sorted(models), ready)
+        return held
 
     def _create_run(self, zoo: str, models: list[str], deliveries: list[Delivery]) -> None:
         """If we stop before the run is noted, the key leads to the same run next time."""
