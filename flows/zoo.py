@@ -11,6 +11,7 @@ from prefect.utilities.annotations import quote
 from flows.announcing import Progress, announce, telling_if_it_breaks_off
 from flows.summary import ModelSummary, Summary
 from infra.cache import Cache
+from infra.cache.eviction import make_room
 from infra.config import Overrides
 from infra.history.database import Database, connect
 from infra.history.records import Outcome, Run
@@ -55,7 +56,9 @@ def optimize_zoo(
 
 
 def _optimize(request: Request, trigger: str, settings: Settings) -> Summary:
-    cache, database = Cache.of(settings), connect(settings.history_url)
+    cache = Cache.of(settings)
+    make_room(cache, settings.cache_limit, 0)  # or a disk that the last run filled would stop this one too
+    database = connect(settings.history_url)
     with recording(database, _describe(request, trigger)) as run_id:
         plan = discover(quote(request), cache)  # type: ignore[call-overload]
         ledger = _Ledger(plan, database, run_id)

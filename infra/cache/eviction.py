@@ -14,6 +14,7 @@ from infra.storage import Entry, Folder, WritableStore
 
 RECORD_DAYS = 90
 _SLACK = 0.05
+_FREE_BYTES, _FREE_SHARE = 2 * 10**9, 0.25
 
 _unswept: Counter[Path] = Counter()
 
@@ -38,7 +39,7 @@ def usage(cache: Cache) -> list[Usage]:
 def make_room(cache: Cache, limit: int, added_bytes: int) -> None:
     """During a run. Pruning lists the whole folder, so it waits until this process has added enough to matter."""
     _unswept[cache.folder] += added_bytes
-    if _unswept[cache.folder] > _SLACK * limit:
+    if _unswept[cache.folder] > _SLACK * limit or _shortage(cache) > 0:
         del _unswept[cache.folder]
         _prune_folder(cache, limit)
 
@@ -52,7 +53,7 @@ def _prune_folder(cache: Cache, limit: int) -> None:
                     in_use_since = min(in_use_since, lease.stat().st_mtime)
                 else:
                     shutil.rmtree(lease, ignore_errors=True)  # its holder was killed
-        _evict(Folder(str(cache.folder)), limit, in_use_since)
+        _evict(Folder(str(cache.folder)), limit, in_use_since, _shortage(cache))
 
 
 def prune(cache: Cache, limit: int) -> None:
@@ -61,10 +62,17 @@ def prune(cache: Cache, limit: int) -> None:
         _evict(cache.shared, limit, math.inf)  # whoever is using a blob has a copy
 
 
-def _evict(store: WritableStore, limit: int, in_use_since: float) -> None:
+def _shortage(cache: Cache) -> float:
+    """A disk may be smaller than the limit, and the history needs room on it too."""
+    disk = shutil.disk_usage(cache.folder)
+    return min(_FREE_BYTES, _FREE_SHARE * disk.total) - disk.free
+
+
+def _evict(store: WritableStore, limit: int, in_use_since: float, shortage: float = 0) -> None:
     """Records go last: they are small, and they are how an unchanged model is known without a download."""
     blobs, records = _oldest_first(store)
-    excess = sum(entry.size for entry in blobs + records) - limit
+    blob_bytes, record_bytes = (sum(entry.size for entry in entries) for entries in (blobs, records))
+    excess = max(blob_bytes + record_bytes - limit, min(shortage, blob_bytes))
     expired = time.time() - RECORD_DAYS * 24 * 3600
     for entry in blobs + records:
         if excess > 0 or (entry.modified < expired and entry.name.startswith("records/")):

@@ -1,9 +1,10 @@
+import math
 import os
 
 import pytest
 
 from infra.cache import Cache, Lease
-from infra.cache.eviction import prune, usage
+from infra.cache.eviction import make_room, prune, usage
 from infra.errors import CacheMiss
 
 
@@ -35,6 +36,16 @@ def test_never_evicts_what_is_in_use(tmp_path):
         assert set(cache.blobs.iterdir()) == in_use and lease.scratch.exists()
     prune(cache, 0)
     assert usage(cache)[0].bytes == 0
+
+
+def test_gives_up_blobs_but_no_records_when_the_disk_is_short_of_room(tmp_path, monkeypatch):
+    cache = Cache(tmp_path)
+    cache.write("key", b"record")
+    fill(cache, b"blob")
+    monkeypatch.setattr("infra.cache.eviction._FREE_BYTES", math.inf)
+    monkeypatch.setattr("infra.cache.eviction._FREE_SHARE", 1)
+    make_room(cache, limit=10**9, added_bytes=0)
+    assert not list(cache.blobs.iterdir()) and cache.read("key") == b"record"
 
 
 def test_machines_share_blobs_and_records_and_mend_damage(tmp_path, bucket):
