@@ -27,7 +27,7 @@ def miscompute(build, node):
     return build.Cosh(node[0])
 
 
-@rule("Atan")
+@rule("Atan", may_add_nodes=True, may_add_weights=True)
 def misweigh(build, node):
     weight = derive(node[0].dtype, (8192,), lambda: 1 / 0, [])  # large enough to be computed only when it is stored
     return build.Add(node[0], build.ReduceMax(build.constant(weight)))

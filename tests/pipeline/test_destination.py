@@ -112,7 +112,7 @@ def test_two_runs_of_one_zoo_at_once(site):
 
 
 _SLOW_DOWN = """
-@rule("Softsign")
+@rule("Softsign", may_add_nodes=True)
 def slow_down(build, node):
     x = node[0]
     for _ in range(100):

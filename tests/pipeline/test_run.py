@@ -85,7 +85,7 @@ def test_an_edit_to_a_pass_reruns_it_and_what_its_output_changes(site, prefect, 
     write_model(site.zoo / "untouched.onnx")
     site.run_command()
     with open(saboteur, "a") as file:
-        file.write("@rule('Softsign')\ndef spell_out(build, node):\n")
+        file.write("@rule('Softsign', may_add_nodes=True)\ndef spell_out(build, node):\n")
         file.write("    return build.Div(node[0], build.Add(build.Abs(node[0]), build.constant(1, node[0].dtype)))\n")
     before = (site.out / "untouched.onnx").stat().st_mtime_ns
 
