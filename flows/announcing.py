@@ -70,7 +70,9 @@ def announce(summary: Summary, request: Request, settings: Settings) -> Summary:
         notify(settings, wording.digest(zoo, summary, dashboard))
     with _as_warning(summary):
         key = re.sub("[^a-z0-9]+", "-", f"summary-{zoo}".lower())[:200]
-        _leave_artifact(type="markdown", key=key, data=wording.page(zoo, summary, dashboard))
+        _leave_artifact(
+            type="markdown", key=key, description=wording.headline(summary), data=wording.page(zoo, summary, dashboard)
+        )
     return summary
 
 

@@ -45,7 +45,7 @@ def page(zoo: str, summary: Summary, dashboard: str | None) -> str:
     links = {each.model: model_of(each) for each in summary.regressions}
     failed = [(links.get(one.name) or _plain(one.name), _plain(one.error)) for one in summary.models if one.error]
     improved = [_figures(one) for one in summary.models if one.publication == "published" and not one.cached]
-    parts = [f"# {_plain(zoo)}", f"{headline(summary).capitalize()}. The results are in {_plain(summary.destination)}"]
+    parts = [f"# {_plain(zoo)}", f"{headline(summary)}. The results are in {_plain(summary.destination)}"]
     if dashboard:
         parts.append(f"[Dashboard]({dashboard}) · [Regressions]({_regressions_page(zoo, dashboard)})")
     parts += _section("Regressed", ("Model", "Kind", "State", "What happened", "Culprit"), regressed)

@@ -7,6 +7,7 @@ import os
 import secrets
 import socket
 import subprocess
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -127,6 +128,8 @@ def _greet(remedy: str) -> None:
 
 
 def _send_last_events() -> None:
+    if "prefect.flow_engine" not in sys.modules:  # no flow has run, and Ctrl-C may have left Prefect half imported
+        return
     from prefect.events.worker import EventsWorker
     from prefect.logging.handlers import APILogWorker
 

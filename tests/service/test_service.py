@@ -150,8 +150,10 @@ def test_the_schedule_and_the_deliveries_survive_a_kill_and_days_of_downtime(ser
             time = f"{datetime.now(UTC) - timedelta(days):%Y-%m-%d %H:%M:%S.%f}"
             update = "UPDATE flow_run SET expected_start_time = ?, next_scheduled_start_time = ?, idempotency_key = id"
             database.execute(f"{update} WHERE id = ?", (time, time, run))
+        database.execute("UPDATE flow_run SET end_time = '2020-01-01 00:00:00.000000' WHERE name = 'absent'")
 
     service.start()
+    wait_until(lambda: not service.runs("any-zoo"), "the old run to be pruned")
     assert service.state(killed) == "Crashed"
     assert service.delivered(subject)[0]["attempts"] == 2
     assert value_of(service.folder / "out" / "hub" / "third.onnx") == 3
@@ -169,6 +171,6 @@ def test_it_stops_in_the_middle_of_a_run_and_leaves_no_secret(service):
         commit(service, "fourth.onnx", 4)
         wait_until(lambda: service.runs("webhooks")[-1]["state_name"] == "Running")
         assert service.stop(signal.SIGINT) == 0
-    assert "webhooks: Crashed. The service was stopped." in service.log.read_text()
+    assert "hub (webhooks): Crashed. The service was stopped." in service.log.read_text()
     for file in filter(lambda path: path.is_file(), service.folder.rglob("*")):
         assert SECRET.encode() not in file.read_bytes() and b"hush-hush" not in file.read_bytes(), file

@@ -43,12 +43,13 @@ class _Engine:
         self._order = os.fdopen(ours, "wb", buffering=0)
         os.close(theirs)
         self.deployment: Deployment | None = None
+        self.title = ""
         self.stopped_at = math.inf
 
-    def take(self, deployment: Deployment, run: UUID) -> None:
-        self.deployment = deployment
+    def take(self, deployment: Deployment, run: FlowRunResponse) -> None:
+        self.deployment, self.title = deployment, f"{run.parameters.get('zoo')} ({deployment.name})"
         with suppress(BrokenPipeError), self._order:  # if it has died, so has the run
-            self._order.write(f"{deployment.flow.name} {run}".encode())
+            self._order.write(f"{deployment.flow.name} {run.id}".encode())
 
     def stop(self) -> None:
         if self.stopped_at == math.inf:
@@ -109,12 +110,11 @@ class Runner:
             if state is None or state.is_cancelling() or state.is_cancelled():
                 engine.stop()
             return
-        assert engine.deployment
         if state and not (state.is_completed() or state.is_failed() or state.is_scheduled()):
             cause = "The service was stopped." if is_stopping else f"Its process ended with status {status}."
             was_cancelled = state.is_cancelling() or (engine.stopped_at < math.inf and not is_stopping)
             self._end(run, state := Cancelled() if was_cancelled else Crashed(message=cause))
-        _log.info("%s: %s", engine.deployment.name, f"{state.name}. {state.message or ''}" if state else "deleted")
+        _log.info("%s: %s", engine.title, f"{state.name}. {state.message or ''}" if state else "deleted")
         engine.end()
         self.running.pop(run, None)
 
@@ -137,8 +137,8 @@ class Runner:
             return
         spare, self._spare = self._spare, None
         self.running[run.id] = engine = spare if spare and spare.process.poll() is None else _Engine()
-        engine.take(deployment, run.id)
-        _log.info("%s: started", deployment.name)
+        engine.take(deployment, run)
+        _log.info("%s: started", engine.title)
 
     def _end(self, run: UUID, state: State[Any]) -> None:
         end_subflows(self._client, run, state)
