@@ -22,7 +22,7 @@ from tasks.bench import CachedBench
 from tasks.job import Job, Receipt
 from tasks.model import fetch, measure, publish
 from tasks.record import with_outcome
-from tasks.workshop import LATENCY_THREADS, Workshop
+from tasks.workshop import Workshop
 
 _FAULTS = (ModelError, RuleError, StorageError, CacheMiss, ChildFailure, HistoryError, OSError)
 _ATTEMPTS = 4
@@ -97,7 +97,8 @@ def _persevere(bench: CachedBench, job: Job, context: RunContext, settings: Sett
 def _optimize(bench: CachedBench, job: Job, context: RunContext) -> Receipt:
     workshop, source = bench.workshop, bench.source
     assert source is not None
-    outcome = repair.optimize(bench, job.options, verify=job.config.verify)
+    tuning = bench.tune() if job.options.target == "ort-cpu" else None
+    outcome = repair.optimize(bench, job.options, verify=job.config.verify, tuning=tuning)
     draft = bench.draft()
     before, after = workshop.call(Workshop.write_report, bench.state, outcome, draft.bytes)
     entry = replace(
@@ -112,7 +113,9 @@ def _optimize(bench: CachedBench, job: Job, context: RunContext) -> Receipt:
         return Receipt(entry, bench.code.whole, source.versions)
     slower = False
     if job.config.verify and job.config.measure_latency and draft.digest != source.model:
-        key = LatencyKey(source.digest, draft.digest, cpu_name(), LATENCY_THREADS, bench.code.versions["onnxruntime"])
+        key = LatencyKey(
+            source.digest, draft.digest, cpu_name(), job.options.threads, bench.code.versions["onnxruntime"]
+        )
         slower = is_slower(measure(workshop, bench.state, key, connect(context.history_url.get_secret_value())))
         entry = replace(entry, latency=key)
     published = publish(workshop, bench.state, slower)

@@ -47,6 +47,12 @@ class Overrides(BaseModel):
     input_shapes: dict[str, list[Annotated[int, Field(ge=0, strict=True)]]] = Field(
         default={}, description="Shapes to pin, by the input's name."
     )
+    threads: Annotated[_Size, Field(le=1024)] | None = Field(
+        default=None, description="The threads that models are served with, for tuning and timing. By default, one."
+    )
+    tuning_seconds: Annotated[float, Field(ge=0, le=86400, strict=True)] | None = Field(
+        default=None, description="The time budget of ort-cpu for each model. By default, a minute."
+    )
     verify: bool = Field(default=True, description="If off, results are published without being verified.")
     measure_latency: bool = Field(default=True, description="If off, results are not timed against their originals.")
 

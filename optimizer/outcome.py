@@ -27,6 +27,9 @@ class PassStats:
     rule_counts: dict[str, int] = field(default_factory=dict)
     rule_seconds: dict[str, float] = field(default_factory=dict)
     cached: bool = False
+    operators: list[str] = field(default_factory=list)
+    """Those that the model has afterwards, by which passes with nothing to look at are left out."""
+    opset: int = 0
 
 
 @dataclass(frozen=True)

@@ -97,10 +97,15 @@ def run_pipeline(run: Callable[[Pass], PassStats], options: Options) -> list[Pas
     for stage in STAGES:
         passes = [pass_ for pass_ in stage.passes if pass_.name not in options.skip and pass_.applies(options)]
         for pass_ in passes * stage.rounds:
-            if pass_.name not in idle:
+            if pass_.name not in idle and (not history or _may_apply(pass_, history[-1], options)):
                 history.append(run(pass_))
                 idle = set() if history[-1].changed else idle | {pass_.name}
     return history
+
+
+def _may_apply(pass_: Pass, last: PassStats, options: Options) -> bool:
+    operators = set(last.operators)
+    return any(step.may_apply(operators, last.opset) for step in pass_.steps_under(options))
 
 
 def run_pass(model: Model, pass_: Pass, options: Options) -> PassStats:
@@ -108,7 +113,9 @@ def run_pass(model: Model, pass_: Pass, options: Options) -> PassStats:
     rewriter = Rewriter(model, options)
     rewriter.run(pass_)
     counts, seconds = dict(rewriter.counts), dict(rewriter.seconds)
-    return PassStats(pass_.name, perf_counter() - started, before, size_of(model), rewriter.changed, counts, seconds)
+    operators = sorted(model.operators)
+    timing = pass_.name, perf_counter() - started, before, size_of(model)
+    return PassStats(*timing, rewriter.changed, counts, seconds, operators=operators, opset=model.opset)
 
 
 def size_of(model: Model) -> Size:

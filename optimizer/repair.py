@@ -8,7 +8,7 @@ from typing import Protocol
 from optimizer import pipeline
 from optimizer.errors import ModelError, RuleError
 from optimizer.options import Options
-from optimizer.outcome import Outcome, PassStats, Repair, Verdict
+from optimizer.outcome import Outcome, PassStats, Repair, Tuning, Verdict
 from optimizer.rewrite.rules import Pass
 
 MAX_REPAIRS = 5
@@ -30,8 +30,9 @@ class Workbench(Protocol):
         """`reproducer.reproduce` on the current state, which that uses up: next comes a `restart`."""
 
 
-def optimize(bench: Workbench, options: Options, *, verify: bool = True) -> Outcome:
+def optimize(bench: Workbench, options: Options, *, verify: bool = True, tuning: Tuning | None = None) -> Outcome:
     """Afterwards a publishable result is the bench's current state and, with `verify`, also its last draft."""
+    options = tuning.applied_to(options) if tuning else options
     repairs: list[Repair] = []
     while True:
         attempt = _Attempt(bench, replace(options, skip=options.skip | {repair.rule for repair in repairs}))
@@ -48,7 +49,7 @@ def optimize(bench: Workbench, options: Options, *, verify: bool = True) -> Outc
             attempt.find_culprit(verdict.reason) if verdict and verdict.status == "mismatch" and may_repair else None
         )
         if repair is None:
-            return Outcome(attempt.history, verdict, repairs)
+            return Outcome(attempt.history, verdict, repairs, tuning)
         repairs.append(repair)
 
 

@@ -12,7 +12,7 @@ from optimizer import VERSION
 from optimizer.ir import Model
 from optimizer.lineage import Lineage, lineage
 from optimizer.options import Options
-from optimizer.outcome import Outcome
+from optimizer.outcome import Outcome, PassStats
 
 Report = dict[str, Any]
 
@@ -50,9 +50,7 @@ def build_report(
             "opset": description["opset"],
             "operators": _sorted(description["operators"]),
         },
-        "passes": [
-            {**vars(stats), "before": vars(stats.before), "after": vars(stats.after)} for stats in outcome.passes
-        ],
+        "passes": list(map(_pass_entry, outcome.passes)),
         "verification": asdict(outcome.verdict) if outcome.verdict else None,
         "repairs": [asdict(repair) for repair in outcome.repairs],
         "tuning": asdict(outcome.tuning) if outcome.tuning else None,
@@ -64,6 +62,12 @@ def encode_report(report: Report) -> bytes:
     """One line a section. Indenting more would leave the encoder's fast path, and provenance is long."""
     sections = (f"{json.dumps(name)}: {json.dumps(content, check_circular=False)}" for name, content in report.items())
     return ("{\n" + ",\n".join(sections) + "\n}\n").encode()
+
+
+def _pass_entry(stats: PassStats) -> dict[str, Any]:
+    entry = vars(stats) | {"before": vars(stats.before), "after": vars(stats.after)}
+    del entry["operators"], entry["opset"]
+    return entry
 
 
 def _sorted(operators: Mapping[str, int]) -> dict[str, int]:

@@ -5,7 +5,6 @@ import os
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from pathlib import Path
 
 from optimizer import pipeline, repair
@@ -32,8 +31,7 @@ def optimize_file(
         if out.resolve() in bench.data_files.values():
             raise ModelError(f"{out} holds the model's weights, so the result cannot go there")
         source_bytes = sum(file.stat().st_size for file in {source, *bench.data_files.values()})
-        tuned = tuning.applied_to(options) if tuning else options
-        outcome = replace(repair.optimize(bench, tuned, verify=checks is not None), tuning=tuning)
+        outcome = repair.optimize(bench, options, verify=checks is not None, tuning=tuning)
         if not outcome.is_publishable:
             return outcome, None
         drafts = bench.write() if checks is None else bench.drafts

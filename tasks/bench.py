@@ -9,7 +9,7 @@ from infra.cache import key_of
 from infra.children import Remote
 from optimizer.latency import cpu_name
 from optimizer.options import Options
-from optimizer.outcome import PassStats, Verdict
+from optimizer.outcome import PassStats, Tuning, Verdict
 from optimizer.rewrite.rules import Pass
 from tasks import model
 from tasks.job import Draft, Job, Source
@@ -44,6 +44,10 @@ class CachedBench:
         self.state, self.running_pass = step.state, None
         return replace(step.stats, cached=was_cached)
 
+    def tune(self) -> Tuning:
+        key = (self._job.config.model_dump(), self._verification_key(), cpu_name(), self.code.whole)
+        return self._call(model.tune, key)[0]
+
     def draft(self) -> Draft:
         if self.state not in self._drafts:
             key = (self.state, self._job.file_name)  # a data file is named after the model
@@ -64,9 +68,7 @@ class CachedBench:
     def _pass_key(self, pass_: Pass, options: Options) -> object:
         read = {name: getattr(options, name) for name in pass_.reads}
         steps = [step.name for step in pass_.steps_under(options)]
-        may_measure = read.get("target") == "ort-cpu"
-        machine = (cpu_name(), self.code.verifier) if may_measure else None
-        return self.state, self.code.passes[pass_.name], read, steps, machine
+        return self.state, self.code.passes[pass_.name], read, steps
 
     def _verification_key(self) -> object:
         assert self.source is not None

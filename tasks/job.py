@@ -43,6 +43,7 @@ class Job(BaseModel):
             skip=frozenset(self.config.skip),
             enable=frozenset(self.config.enable),
             input_shapes=shapes,
+            **self.config.model_dump(include={"threads", "tuning_seconds"}, exclude_none=True),
         )
 
     @property

@@ -10,7 +10,7 @@ from infra.history.database import Database
 from infra.history.latencies import find_latency, store_latency
 from infra.history.records import LatencyKey, Trials
 from optimizer.options import Options
-from optimizer.outcome import PassStats, Verdict
+from optimizer.outcome import PassStats, Tuning, Verdict
 from optimizer.pipeline import PASSES
 from tasks.caching import cached_task, plain_task
 from tasks.job import Draft, Published, Source
@@ -41,6 +41,12 @@ def pass_task(name: str, refresh: bool) -> Task[[str, Remote[Workshop], str, Opt
     run.__name__ = run.__qualname__ = name
     run.__doc__ = PASSES[name].summary
     return cached_task(run).with_options(refresh_cache=True) if refresh else cached_task(run)
+
+
+@cached_task
+def tune(key: str, workshop: Remote[Workshop]) -> Tuning:
+    """Choose the rewrites that make this model faster on this CPU, with the machine to ourselves."""
+    return workshop.call_alone(Workshop.tune)
 
 
 @cached_task

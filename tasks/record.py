@@ -29,6 +29,7 @@ def with_outcome(entry: records.Outcome, outcome: Outcome) -> records.Outcome:
         error=verdict.reason if verdict and not outcome.is_publishable else None,
         passes=list(map(_pass_run, outcome.passes)),
         checks=[records.Check(each.name, each.share <= 1, each.max_error, each.share) for each in differences],
+        tuning=[records.TuningTrial(**vars(trial)) for trial in outcome.tuning.trials] if outcome.tuning else [],
         repairs=[records.Repair(r.pass_name, r.rule, r.reason, r.reproducer or None) for r in outcome.repairs],
     )
 

@@ -48,7 +48,13 @@ class Measure(ABC):
         return {"baseline": was, "value": value, "summary": self.describe(was, value)}
 
 
-class Nodes(Measure):
+class Bulk(Measure):
+    def context(self, result: Result) -> str | None:
+        """A tuned model buys speed with nodes and bytes, and by a measurement that may fall either way."""
+        return None if result.options.get("target") == "ort-cpu" else super().context(result)
+
+
+class Nodes(Bulk):
     kind = "nodes"
 
     def value(self, result: Result) -> float:
@@ -61,7 +67,7 @@ class Nodes(Measure):
         return self.value(result) > self.value(other)
 
 
-class Size(Measure):
+class Size(Bulk):
     kind = "size"
 
     def value(self, result: Result) -> float:

@@ -107,7 +107,9 @@ def _insert_result(connection: sa.Connection, run_id: int, identity: str, outcom
         for check in outcome.checks
     ]
     repairs = [vars(replace(repair, reason=redact(repair.reason))) for repair in outcome.repairs]
-    for table, rows in ((schema.pass_runs, passes), (schema.checks, checks), (schema.repairs, repairs)):
+    trials = [vars(replace(trial, reason=redact(trial.reason))) for trial in outcome.tuning]
+    lists = {schema.pass_runs: passes, schema.checks: checks, schema.repairs: repairs, schema.tuning_trials: trials}
+    for table, rows in lists.items():
         _insert(connection, table, [{"result_id": result_id, "position": at, **row} for at, row in enumerate(rows)])
     _insert(connection, schema.rule_runs, [{"result_id": result_id, **row} for row in _rule_totals(outcome)])
     return result_id

@@ -85,6 +85,16 @@ class Check:
 
 
 @dataclass(frozen=True)
+class TuningTrial:
+    """What became of one candidate of `ort-cpu`."""
+
+    candidate: str
+    result: str
+    speed_up: float | None = None
+    reason: str = ""
+
+
+@dataclass(frozen=True)
 class Repair:
     """A pass or rule that broke the model and was left out."""
 
@@ -128,6 +138,7 @@ class Outcome:
     passes: Sequence[PassRun] = ()
     checks: Sequence[Check] = ()
     repairs: Sequence[Repair] = ()
+    tuning: Sequence[TuningTrial] = ()
     latency: LatencyKey | None = None
     """Of a measurement that is already stored."""
     prefect_run_id: str | None = None

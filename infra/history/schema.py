@@ -197,6 +197,17 @@ checks = sa.Table(
     sa.Column("detail", Text),
 )
 
+tuning_trials = sa.Table(
+    "tuning_trials",
+    metadata,
+    _key("result_id", sa.ForeignKey("results.id")),
+    _key("position", sa.Integer),
+    _required("candidate", Text),
+    _required("result", Text),
+    sa.Column("speed_up", sa.Double),
+    _required("reason", Text),
+)
+
 repairs = sa.Table(
     "repairs",
     metadata,

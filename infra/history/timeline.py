@@ -12,7 +12,7 @@ from infra.history import schema
 from infra.history.database import reads
 from infra.history.earnings import PassTotal, pass_totals
 from infra.history.filters import Filter, outcomes_among
-from infra.history.records import LIVE_STATES, Check, Kind, NotFound, Publication, Status
+from infra.history.records import LIVE_STATES, Check, Kind, NotFound, Publication, Status, TuningTrial
 from infra.history.rows import columns_of
 from infra.history.schema import latencies, models, outcomes, regressions, results, rule_runs, runs, zoos
 
@@ -58,6 +58,7 @@ class Detail:
     operators_before: dict[str, int]
     operators_after: dict[str, int]
     checks: list[Check]
+    tuning: list[TuningTrial]
     options: dict[str, Any]
     prefect_run_id: str | None
     """Of the flow run that computed the result."""
@@ -144,12 +145,14 @@ def model_detail(connection: sa.Connection, model_id: int, run_id: int | None = 
     zoo_run = connection.scalar(sa.select(runs.c.prefect_run_id).filter_by(id=result.run_id))
     opened = connection.scalars(sa.select(regressions.c.kind).filter_by(model_id=model_id, run_id=row.run_id))
     checks = sa.select(*columns_of(Check, schema.checks)).filter_by(result_id=result_id)
+    trials = sa.select(*columns_of(TuningTrial, schema.tuning_trials)).filter_by(result_id=result_id)
     return Detail(
         _entry(row, list(opened)),
         pass_totals(connection, [result_id]),
         result.operators_before,
         result.operators_after,
         [Check(*check) for check in connection.execute(checks.order_by(schema.checks.c.position))],
+        [TuningTrial(*trial) for trial in connection.execute(trials.order_by(schema.tuning_trials.c.position))],
         result.options,
         result.prefect_run_id or zoo_run,
     )

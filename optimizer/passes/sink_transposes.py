@@ -16,7 +16,7 @@ _AGNOSTIC = ELEMENTWISE | REDUCTIONS | SOFTMAXES | {"Concat", "Pad", "PRelu", "R
 Perm = tuple[int, ...]
 
 
-@sweep
+@sweep(needs=["Transpose"])
 def cancel_transposes(rewriter: Rewriter) -> None:
     """A region of layout-agnostic operators works in the layout before its Transpose, if that takes fewer of them.
 

@@ -59,7 +59,7 @@ class Rewriter:
             self.settle()
             self._index([])
         for step in steps:
-            if isinstance(step, Sweep):
+            if isinstance(step, Sweep) and step.may_apply(self.model.operators, self.model.opset):
                 self._step, started = step.name, perf_counter()
                 step.function(self)
                 self.settle()
@@ -107,8 +107,7 @@ class Rewriter:
             self._is_unsettled, self.changed = False, True
 
     def _index(self, rules: Iterable[Rule]) -> None:
-        present, opset = self.model.operators.keys(), self.model.opset
-        usable = [r for r in rules if r.since_opset <= opset and (r.pattern is None or r.pattern.needs <= present)]
+        usable = [rule for rule in rules if rule.may_apply(self.model.operators, self.model.opset)]
         self._rules_for_all = [rule for rule in usable if not rule.roots]
         ops = {op for rule in usable for op in rule.roots}
         self._rules = {op: [rule for rule in usable if not rule.roots or op in rule.roots] for op in ops}

@@ -38,12 +38,21 @@ class Step:
     def summary(self) -> str:
         return summary_of(self.function)
 
+    def may_apply(self, operators: Collection[str], opset: int) -> bool:
+        """To a model with just these operators."""
+        raise NotImplementedError
+
 
 @dataclass(frozen=True)
 class Sweep(Step):
     """Looks at the whole model at once."""
 
     function: Callable[["Rewriter"], None]
+    needs: Collection[str] = ()
+    """It has nothing to do in a model without any of these operators. Empty if it always may."""
+
+    def may_apply(self, operators: Collection[str], opset: int) -> bool:
+        return not self.needs or any(op in operators for op in self.needs)
 
 
 @dataclass(frozen=True)
@@ -64,6 +73,10 @@ class Rule(Step):
     def _parameters(self) -> tuple[str, ...]:
         code = self.function.__code__
         return code.co_varnames[: code.co_argcount]
+
+    def may_apply(self, operators: Collection[str], opset: int) -> bool:
+        has_root = not self.roots or not self.roots.isdisjoint(operators)
+        return self.since_opset <= opset and has_root and (not self.pattern or self.pattern.needs.issubset(operators))
 
     def proposals(self, build: "Builder", node: Node) -> Iterator[Replacement]:
         """What the function makes of each way of matching. Asking for the next one discards the last."""
@@ -107,9 +120,11 @@ def rule(
 @overload
 def sweep(function: Callable[["Rewriter"], None], /) -> Sweep: ...
 @overload
-def sweep(*, default: bool) -> Callable[[Callable[["Rewriter"], None]], Sweep]: ...
-def sweep(function: Callable[["Rewriter"], None] | None = None, /, *, default: bool = True) -> Any:
-    return Sweep(function) if function else partial(Sweep, is_default=default)
+def sweep(*, needs: Collection[str] = (), default: bool = True) -> Callable[[Callable[["Rewriter"], None]], Sweep]: ...
+def sweep(
+    function: Callable[["Rewriter"], None] | None = None, /, *, needs: Collection[str] = (), default: bool = True
+) -> Any:
+    return Sweep(function) if function else partial(Sweep, needs=needs, is_default=default)
 
 
 @dataclass(frozen=True)

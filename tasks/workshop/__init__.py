@@ -1,9 +1,9 @@
 """What runs in a model's child process: all that touches its bytes. Nothing here imports Prefect."""
 
 from tasks.fingerprint import installed_code
-from tasks.workshop.workshop import LATENCY_THREADS, Workshop
+from tasks.workshop.workshop import Workshop
 
-__all__ = ["LATENCY_THREADS", "Workshop", "warm_up"]
+__all__ = ["Workshop", "warm_up"]
 
 
 def warm_up() -> None:

@@ -5,18 +5,17 @@ from pathlib import Path
 
 from infra.cache import Lease, digest_of_file
 from infra.history.records import Figures, Trials
+from infra.settings import Settings
 from optimizer import latency, pipeline
 from optimizer.errors import RuleError
 from optimizer.files import load, save, snapshot
 from optimizer.ir import Model
 from optimizer.options import Options
-from optimizer.outcome import REPORT_SUFFIX, Outcome, PassStats, Verdict
+from optimizer.outcome import REPORT_SUFFIX, Outcome, PassStats, Tuning, Verdict
 from optimizer.report import build_report, describe, encode_report
 from tasks.fingerprint import Code, installed_code
 from tasks.job import Draft, Job, Published, Source
 from tasks.workshop import fetching, publishing
-
-LATENCY_THREADS = 1
 
 
 class Workshop:
@@ -63,6 +62,13 @@ class Workshop:
 
         return reproduce(self._take(state), pipeline.PASSES[name], rule, options)
 
+    def tune(self) -> Tuning:
+        from optimizer.tuning import Subject, tune
+
+        files = self._paths(self._source.samples), self._paths(self._source.data_files)
+        subject = Subject(self._lease.path(self._source.model), self._job.checks, *files)
+        return tune(subject, self._job.options, Settings.read().tuning_decisions)
+
     def save(self, state: str) -> Draft:
         files = self._files(state)
         return Draft(digest_of_file(files[self._job.file_name]), sum(path.stat().st_size for path in files.values()))
@@ -106,7 +112,8 @@ class Workshop:
 
     def measure(self) -> Trials:
         libraries = list(map(Path, self._job.config.custom_op_libraries))
-        return latency.measure(*self._contestants, self._feeds, threads=LATENCY_THREADS, custom_op_libraries=libraries)
+        threads = self._job.options.threads
+        return latency.measure(*self._contestants, self._feeds, threads=threads, custom_op_libraries=libraries)
 
     def publish(self, state: str) -> Published:
         return publishing.publish(self._job, self._source, self._files(state), self._report, self._lease.cache)

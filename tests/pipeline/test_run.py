@@ -7,8 +7,8 @@ import numpy as np
 import onnx
 import pytest
 
-from optimizer.options import Options
 from optimizer.pipeline import PASSES
+from tests.models import parse
 from tests.pipeline.zoos import cached, models_in, settled_runs, statuses, value_of, write_model
 from tests.services import on_every_s3
 from zoosmith.demo import write_demo_zoo
@@ -87,6 +87,7 @@ def test_an_edit_to_a_pass_reruns_it_and_what_its_output_changes(site, prefect, 
     with open(saboteur, "a") as file:
         file.write("@rule('Softsign', may_add_nodes=True)\ndef spell_out(build, node):\n")
         file.write("    return build.Div(node[0], build.Add(build.Abs(node[0]), build.constant(1, node[0].dtype)))\n")
+        file.write("@rule('Relu')\ndef only_look(node):\n    return None\n")
     before = (site.out / "untouched.onnx").stat().st_mtime_ns
 
     (regression,) = site.run_command(status=1)["regressions"]
@@ -125,16 +126,15 @@ def test_whatever_could_change_a_result_is_in_its_key(site, prefect, tmp_path):
 
 
 def test_a_rule_that_is_enabled_reruns_its_pass_alone(site, prefect):
-    optional = ((pass_, step) for pass_ in PASSES.values() for step in pass_.steps if not step.is_default)
-    pass_, rule = next((pass_, step) for pass_, step in optional if pass_.applies(Options()))
-    write_model(site.zoo / "m.onnx")
+    near_miss = "(float[n,4] x) => (float[n,4] y) { e = Exp(x)  a = Add(e, w)  y = Log(a) }"
+    onnx.save(parse(near_miss, w=(4,)), site.zoo / "m.onnx")
     site.run()
 
-    site.run(enable=[rule.name], replace=True)
+    site.run(enable=["fuse_softplus"], replace=True)
 
     report = site.report("m.onnx")
-    assert report["options"]["enable"] == [rule.name]
-    assert {each["name"] for each in report["passes"] if not each["cached"]} == {pass_.name}
+    assert report["options"]["enable"] == ["fuse_softplus"]
+    assert {each["name"] for each in report["passes"] if not each["cached"]} == {"fuse_activations"}
 
 
 def test_runs_only_the_named_models_of_a_configured_zoo(site, prefect, tmp_path):
@@ -177,3 +177,16 @@ def test_the_flows_form_describes_every_parameter():
     fields = schema["properties"] | schema["definitions"]["Overrides"]["properties"]
     assert schema["required"] == ["zoo"]
     assert [name for name, field in fields.items() if not field.get("description")] == []
+
+
+def test_a_tuned_model_is_recorded_with_its_candidates_and_equals_the_command_lines(site, prefect, tmp_path):
+    text = "(float[N,4,S] x) => (float[N,4,S] y) { c = Conv(x, w)  y = Softplus(c) }"
+    onnx.save(parse(text, w=(4, 4, 1)), site.zoo / "m.onnx")
+
+    assert statuses(site.run(target="ort-cpu", threads=2)) == {"m.onnx": "optimized"}
+
+    trials = [(trial["candidate"], trial["result"]) for trial in site.report("m.onnx")["tuning"]["trials"]]
+    assert [name for name, _ in trials] == ["lift_convolution", "spell_out_softplus"]
+    assert site.rows("SELECT candidate, result FROM v_tuning ORDER BY position") == trials
+    site.command("optimize", "zoo/m.onnx", "-o", "m.onnx", "--target", "ort-cpu", "--threads", 2)
+    assert (tmp_path / "m.onnx").read_bytes() == (site.out / "m.onnx").read_bytes()

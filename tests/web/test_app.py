@@ -8,6 +8,7 @@ from fastapi.testclient import TestClient
 
 from infra.errors import UsageError
 from infra.history.database import connect
+from infra.history.records import TuningTrial
 from infra.history.runs import recording
 from infra.history.schema import now, runs
 from tests.nights import RUN, failed, night, optimized, states
@@ -29,6 +30,16 @@ def test_every_page_and_answer_renders_whatever_became_of_a_model(eventful):
         assert "None" not in page and "<img src=x" not in page, path
     for path in ["/status", "/runs", "/history", *PAGES[1:], *models]:
         assert client.get(f"/api{path}").raise_for_status().json(), path
+
+
+def test_a_tuned_model_shows_its_candidates_and_may_grow(database):
+    trials = [TuningTrial("pad_channels", "kept", 1.25), TuningTrial("hoist_slice", "out of time")]
+    tuned = {"options": {"target": "ort-cpu"}, "tuning": trials}
+    night(database, optimized(fuse=20, **tuned))
+    night(database, optimized(fuse=5, **tuned))
+    page = client_of(database).get("/models/1").text
+    assert all(text in page for text in ("pad_channels", "1.25x", "out of time"))
+    assert not states(database)
 
 
 @on_sqlite

@@ -76,9 +76,10 @@ def outside_errors() -> Iterator[None]:
 def _overrides(options: Options, no_verify: bool, no_latency: bool) -> "Overrides":
     from infra.config import Overrides
 
-    has_target = click.get_current_context().get_parameter_source("target") is not ParameterSource.DEFAULT
+    source_of = click.get_current_context().get_parameter_source
+    typed = (name for name in ("target", "threads", "tuning_seconds") if source_of(name) is not ParameterSource.DEFAULT)
     return Overrides(
-        target=options.target if has_target else None,
+        **{name: getattr(options, name) for name in typed},
         opset=options.opset,
         skip=sorted(options.skip),
         enable=sorted(options.enable),

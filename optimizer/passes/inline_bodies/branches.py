@@ -32,7 +32,7 @@ def swap_negated_branches(build: Builder, node: Node, condition: Value) -> list[
     return build.raw_node("If", node.opset, [condition], swapped, len(node.outputs)).outputs
 
 
-@sweep
+@sweep(needs=["If"])
 def inline_only_viable_branch(rewriter: Rewriter) -> None:
     """A branch that cannot run, or whose result a later operator rejects, is not taken in any run that succeeds.
 

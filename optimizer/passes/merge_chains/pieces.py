@@ -137,7 +137,7 @@ def merge_pads(build: Builder, node: Node, inner: Node, x: Value) -> Value | Non
     return build.Pad(x, pads=np.sum(np.array(amounts), axis=0), constant_value=fill or None)
 
 
-@sweep
+@sweep(needs=["Slice"])
 def merge_slices_into_split(rewriter: Rewriter) -> None:
     """Slices that between them take each entry of an axis once are one Split."""
     groups: dict[tuple[Value, int, Graph], list[tuple[range, Node]]] = defaultdict(list)

@@ -14,14 +14,13 @@ _PLUMBING = {*MOVING, "Cast", "Shape", "Where"}
 _ENOUGH_FREED = 16
 
 
-@sweep
+@sweep(needs=["Shape", "Size"])
 def read_dimensions_at_their_source(rewriter: Rewriter) -> None:
     """Each dimension is read once, from the first value that has it.
 
     That is mostly a model input, so the tensors in between lose their Shape readers and are free to be fused.
     """
-    if "Shape" in rewriter.model.operators or "Size" in rewriter.model.operators:
-        _Numbering(rewriter).visit(rewriter.model.graph)
+    _Numbering(rewriter).visit(rewriter.model.graph)
 
 
 class _Numbering:

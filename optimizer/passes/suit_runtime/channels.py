@@ -35,7 +35,7 @@ _PER_CHANNEL = frozenset(
 _COMBINING = frozenset({"Add", "Mul", "Sub"})
 
 
-@sweep(default=False)
+@sweep(needs=["Conv"], default=False)
 def pad_channels(rewriter: Rewriter) -> None:
     """Channels between convolutions are padded to whole blocks, or the runtime leaves its layout for each pool."""
     done: set[Value] = set()

@@ -31,6 +31,10 @@ _VIEWS = {
     "v_rules": f"""
         SELECT r.run_id, ru.started_at, z.name AS zoo, m.name AS model, x.pass_name, x.rule, x.rewrites, x.seconds
         FROM rule_runs x {_OF_A_RESULT}""",
+    "v_tuning": f"""
+        SELECT r.run_id, ru.started_at, z.name AS zoo, m.name AS model, x.position, x.candidate, x.result, x.speed_up,
+            x.reason
+        FROM tuning_trials x {_OF_A_RESULT}""",
     "v_regressions": """
         SELECT g.id, g.run_id, z.name AS zoo, m.name AS model, g.kind, g.state, g.summary, g.pass_name, g.rule,
             g.changes, g.baseline, g.value, g.opened_at, g.closed_at, g.note
@@ -39,6 +43,22 @@ _VIEWS = {
 
 
 def upgrade() -> None:
+    op.create_table(
+        "deliveries",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("key", sa.Text(), nullable=False),
+        sa.Column("zoo", sa.Text(), nullable=False),
+        sa.Column("subject", sa.Text(), nullable=False),
+        sa.Column("received_at", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("state", sa.Text(), nullable=False),
+        sa.Column("attempts", sa.Integer(), nullable=False),
+        sa.Column("prefect_run_id", sa.Text(), nullable=True),
+        sa.Column("note", sa.Text(), nullable=True),
+        sa.PrimaryKeyConstraint("id", name="pk_deliveries"),
+        sa.UniqueConstraint("key", name="uq_deliveries_key"),
+    )
+    op.create_index(op.f("ix_deliveries_received_at"), "deliveries", ["received_at"], unique=False)
+    op.create_index(op.f("ix_deliveries_state"), "deliveries", ["state"], unique=False)
     op.create_table(
         "latencies",
         sa.Column("id", sa.Integer(), nullable=False),
@@ -242,20 +262,15 @@ def upgrade() -> None:
         sqlite_with_rowid=False,
     )
     op.create_table(
-        "deliveries",
-        sa.Column("id", sa.Integer(), nullable=False),
-        sa.Column("key", sa.Text(), nullable=False),
-        sa.Column("zoo", sa.Text(), nullable=False),
-        sa.Column("subject", sa.Text(), nullable=False),
-        sa.Column("received_at", sa.DateTime(timezone=True), nullable=False),
-        sa.Column("state", sa.Text(), nullable=False),
-        sa.Column("attempts", sa.Integer(), nullable=False),
-        sa.Column("prefect_run_id", sa.Text(), nullable=True),
-        sa.Column("note", sa.Text(), nullable=True),
-        sa.PrimaryKeyConstraint("id", name="pk_deliveries"),
-        sa.UniqueConstraint("key", name="uq_deliveries_key"),
+        "tuning_trials",
+        sa.Column("result_id", sa.Integer(), nullable=False),
+        sa.Column("position", sa.Integer(), nullable=False),
+        sa.Column("candidate", sa.Text(), nullable=False),
+        sa.Column("result", sa.Text(), nullable=False),
+        sa.Column("speed_up", sa.Double(), nullable=True),
+        sa.Column("reason", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(["result_id"], ["results.id"], name="fk_tuning_trials_result_id"),
+        sa.PrimaryKeyConstraint("result_id", "position", name="pk_tuning_trials"),
     )
-    op.create_index(op.f("ix_deliveries_received_at"), "deliveries", ["received_at"], unique=False)
-    op.create_index(op.f("ix_deliveries_state"), "deliveries", ["state"], unique=False)
     for name, query in _VIEWS.items():
         op.execute(f"CREATE VIEW {name} AS {query}")
