@@ -83,11 +83,12 @@ def test_an_edit_to_a_pass_reruns_it_and_what_its_output_changes(site, prefect, 
 
     write_model(site.zoo / "touched.onnx", op="Softsign")
     write_model(site.zoo / "untouched.onnx")
+    with open(saboteur, "a") as file:  # a pass only runs on models with an operator that it looks at
+        file.write("@rule('Relu', 'Softsign')\ndef only_look(node):\n    return None\n")
     site.run_command()
     with open(saboteur, "a") as file:
         file.write("@rule('Softsign', may_add_nodes=True)\ndef spell_out(build, node):\n")
         file.write("    return build.Div(node[0], build.Add(build.Abs(node[0]), build.constant(1, node[0].dtype)))\n")
-        file.write("@rule('Relu')\ndef only_look(node):\n    return None\n")
     before = (site.out / "untouched.onnx").stat().st_mtime_ns
 
     (regression,) = site.run_command(status=1)["regressions"]
