@@ -9,6 +9,7 @@ from prefect.states import Completed, Failed
 from prefect.utilities.annotations import quote
 
 from flows.announcing import Progress, announce, telling_if_it_breaks_off
+from flows.killed import end_killed_runs
 from flows.summary import ModelSummary, Summary
 from infra.cache import Cache
 from infra.cache.eviction import make_room
@@ -16,6 +17,7 @@ from infra.config import Overrides
 from infra.history.database import Database, connect
 from infra.history.records import Outcome, Run
 from infra.history.runs import finish_run, recording
+from infra.machine import Roll
 from infra.settings import Settings
 from tasks.discover import Plan, discover
 from tasks.fingerprint import installed_code
@@ -58,8 +60,9 @@ def optimize_zoo(
 def _optimize(request: Request, trigger: str, settings: Settings) -> Summary:
     cache = Cache.of(settings)
     make_room(cache, settings.cache_limit, 0)  # or a disk that the last run filled would stop this one too
-    database = connect(settings.history_url)
-    with recording(database, _describe(request, trigger)) as run_id:
+    database, roll = connect(settings.history_url), Roll(settings.home)
+    with roll.present(runtime.flow_run.id), recording(database, _describe(request, trigger)) as run_id:
+        end_killed_runs(roll, database)
         plan = discover(quote(request), cache)  # type: ignore[call-overload]
         ledger = _Ledger(plan, database, run_id)
         misnamed = [Outcome(name, "failed", "withheld", error=_MISNAMED) for name in plan.survey.misnamed]

@@ -1,4 +1,4 @@
-"""Sharing one machine: its memory among the models of a run, and its quiet among all runs with the same home."""
+"""Sharing one machine: its memory among the models of a run, and its quiet and a roll among the runs of one home."""
 
 import threading
 from collections.abc import Iterator
@@ -50,3 +50,28 @@ class Floor:
     @property
     def is_wanted(self) -> bool:
         return is_locked(self._door)
+
+
+class Roll:
+    """Who is at work. Each holds a lock in its own name, so a name without one is of a process that was killed."""
+
+    def __init__(self, home: Path) -> None:
+        self._folder = home / "locks" / "runs"
+        self._folder.mkdir(parents=True, exist_ok=True)
+
+    @contextmanager
+    def present(self, name: str) -> Iterator[None]:
+        with ExitStack() as stack:
+            with locked(self._folder):
+                (self._folder / name).touch()
+                stack.enter_context(locked(self._folder / name))
+            stack.callback(self.strike, name)
+            yield
+
+    def missing(self) -> list[str]:
+        with locked(self._folder):
+            return [entry.name for entry in self._folder.iterdir() if not is_locked(entry)]
+
+    def strike(self, name: str) -> None:
+        with locked(self._folder):
+            (self._folder / name).unlink(missing_ok=True)

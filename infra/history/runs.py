@@ -9,7 +9,7 @@ from uuid import UUID, uuid4
 
 import sqlalchemy as sa
 
-from infra.history.database import Database, writes
+from infra.history.database import Database, reads, writes
 from infra.history.filters import outcomes_among
 from infra.history.records import HistoryError, Run
 from infra.history.redaction import redact_json, redact_urls
@@ -17,6 +17,7 @@ from infra.history.regressions import Regression, report
 from infra.history.schema import models, now, outcomes, results, runs, zoos
 
 _HEARTBEAT = timedelta(seconds=30)
+_RECENTLY_KILLED = 50
 has_fallen_silent = sa.and_(
     runs.c.state == "running",
     runs.c.alive_at
@@ -80,6 +81,18 @@ def finish_run(connection: sa.Connection, run_id: int) -> list[Regression]:
         runs.update().filter_by(id=run_id).values(state="finished", finished_at=now(), **totals._asdict())
     )
     return report(connection, run_id)
+
+
+@writes
+def mark_killed(connection: sa.Connection, prefect_run_id: str) -> None:
+    connection.execute(runs.update().filter_by(prefect_run_id=prefect_run_id, state="running").values(state="killed"))
+
+
+@reads
+def killed_runs(connection: sa.Connection) -> list[str]:
+    """The latest, by their ids in Prefect."""
+    killed = sa.select(runs.c.prefect_run_id).where(runs.c.state == "killed", runs.c.prefect_run_id.is_not(None))
+    return list(connection.scalars(killed.order_by(runs.c.id.desc()).limit(_RECENTLY_KILLED)))
 
 
 @writes

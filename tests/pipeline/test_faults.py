@@ -75,7 +75,9 @@ def test_ctrl_c_leaves_no_child(site, prefect, saboteur):
     assert prefect.read_flow_run(site.last_flow_run).state.is_crashed()
 
 
-def test_after_kill_9_at_any_stage_the_next_run_finishes_the_job(site, bucket, relay, tmp_path):
+def test_after_kill_9_at_any_stage_the_next_run_finishes_the_job(site, prefect, bucket, relay, tmp_path):
+    from prefect.client.schemas.filters import FlowRunFilter
+
     places = f"{bucket.url}/zoo", f"{bucket.url}/out"
     write_model(site.zoo / "m.onnx", 1, data_file="m.bin")
     bucket.upload(site.zoo, "zoo")
@@ -102,6 +104,9 @@ def test_after_kill_9_at_any_stage_the_next_run_finishes_the_job(site, bucket, r
     assert value_of(bucket.download("out", site.out) / "m.onnx") == 2
     assert site.rows("SELECT count(*) FROM outcomes") == [(2,)]
     assert not list(site.home.glob("cache/leases/*"))
+    killed = [run for (run,) in site.rows("SELECT prefect_run_id FROM runs WHERE state = 'killed'")]
+    theirs = prefect.read_flow_runs(flow_run_filter=FlowRunFilter(parent_flow_run_id={"any_": killed}))
+    assert [run.state.name for run in (*map(prefect.read_flow_run, killed), *theirs)] == ["Crashed"] * 8
 
 
 def test_a_full_disk_fails_the_model_that_does_not_fit(site):

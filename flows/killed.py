@@ -1,0 +1,28 @@
+"""A run that is killed cannot tell Prefect, so a later one does."""
+
+from contextlib import suppress
+
+import httpx
+from prefect import get_client
+from prefect.client.schemas.filters import FlowRunFilter
+from prefect.exceptions import PrefectException
+from prefect.states import Crashed
+
+from flows.orphans import end_run, end_subflows
+from infra.history.database import Database
+from infra.history.runs import killed_runs, mark_killed
+from infra.machine import Roll
+
+
+def end_killed_runs(roll: Roll, database: Database) -> None:
+    """Those of this home are known at once, and any others once their heartbeat has fallen silent."""
+    for run in roll.missing():
+        mark_killed(database, run)
+        roll.strike(run)
+    if killed := killed_runs(database):
+        running = FlowRunFilter.model_validate({"id": {"any_": killed}, "state": {"type": {"any_": ["RUNNING"]}}})
+        crashed = Crashed(message="Its process was killed.")
+        with suppress(httpx.HTTPError, PrefectException), get_client(sync_client=True) as client:  # else the next run
+            for each in client.read_flow_runs(flow_run_filter=running):
+                end_subflows(client, each.id, crashed)
+                end_run(client, each.id, crashed)
