@@ -61,6 +61,10 @@ class Overrides(BaseModel):
         """Those that change what is published."""
         return self.model_dump(exclude_defaults=True, exclude={"measure_latency"})
 
+    def without_defaults(self) -> "Overrides":
+        """A form sends every field, set or not."""
+        return Overrides(**self.model_dump(exclude_defaults=True))
+
 
 class ModelConfig(Overrides):
     """All that can be said of one model."""
@@ -118,6 +122,14 @@ class Config(Section):
             for layer in (section, *(layer for glob, layer in section.models.items() if matches(name, glob))):
                 config = config.under(layer)
         return config
+
+    def for_file(self, file: Path, base: Path) -> ModelConfig:
+        """A file in a zoo's folder is a model of that zoo. Any other goes by its path from `base`, or by its name."""
+        file, base = file.parent.resolve() / file.name, base.resolve()
+        zoos = [zoo for zoo in self.zoos.values() if file.is_relative_to(zoo.source)]
+        if len(zoos) == 1:
+            return self.for_model(zoos[0], file.relative_to(zoos[0].source).as_posix())
+        return self.for_model(None, file.relative_to(base if file.is_relative_to(base) else file.parent).as_posix())
 
     def excludes(self, zoo: ZooConfig | None, name: str) -> bool:
         return any(matches(name, glob) for section in filter(None, (self, zoo)) for glob in section.exclude)

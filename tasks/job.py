@@ -15,6 +15,23 @@ Versions = dict[str, str | None]
 """Of files in storage, by name."""
 
 
+def options_of(config: ModelConfig) -> Options:
+    shapes = {name: tuple(shape) for name, shape in config.input_shapes.items()}
+    return Options(
+        target=config.target or "portable",
+        opset=config.opset,
+        skip=frozenset(config.skip),
+        enable=frozenset(config.enable),
+        input_shapes=shapes,
+        **config.model_dump(include={"threads", "tuning_seconds"}, exclude_none=True),
+    )
+
+
+def checks_of(config: ModelConfig) -> Checks:
+    sizes = {name: tuple(each) for name, each in config.sizes.items()}
+    return Checks(config.tolerance, sizes, tuple(config.custom_op_libraries))
+
+
 class Job(BaseModel):
     """One model of a zoo, and where its result goes."""
 
@@ -36,20 +53,11 @@ class Job(BaseModel):
 
     @property
     def options(self) -> Options:
-        shapes = {name: tuple(shape) for name, shape in self.config.input_shapes.items()}
-        return Options(
-            target=self.config.target or "portable",
-            opset=self.config.opset,
-            skip=frozenset(self.config.skip),
-            enable=frozenset(self.config.enable),
-            input_shapes=shapes,
-            **self.config.model_dump(include={"threads", "tuning_seconds"}, exclude_none=True),
-        )
+        return options_of(self.config)
 
     @property
     def checks(self) -> Checks:
-        sizes = {name: tuple(each) for name, each in self.config.sizes.items()}
-        return Checks(self.config.tolerance, sizes, tuple(self.config.custom_op_libraries))
+        return checks_of(self.config)
 
     @property
     def library_digests(self) -> list[str]:

@@ -43,7 +43,7 @@ class Request:
             raise UsageError(f"say where the results go, with --out or with the zoo's destination in {FILE_NAME}")
         if destination == source:
             raise UsageError("the destination is the zoo itself, and sources are never overwritten")
-        given = Overrides(**overrides.model_dump(exclude_defaults=True))  # a form sends every field, set or not
+        given = overrides.without_defaults()
         return cls(source, destination, names[0] if names else None, config, given, only, replace)
 
     @property

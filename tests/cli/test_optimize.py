@@ -209,3 +209,36 @@ def test_out_with_a_trailing_slash_is_not_taken_for_a_file(tmp_path):
     onnx.save(parse("(float[2] x) => (float[2] y) { y = Relu(x) }"), tmp_path / "m.onnx")
     done = CliRunner().invoke(main, ["optimize", str(tmp_path / "m.onnx"), "-o", f"{tmp_path}/new/"])
     assert (done.exit_code, "is a folder" in done.output, (tmp_path / "new").exists()) == (2, True, False)
+
+
+def test_options_go_on_top_of_the_configuration(tmp_path, monkeypatch):
+    for name in ("ocr/m.onnx", "zoo/ocr/m.onnx"):
+        Path(name).parent.mkdir(parents=True)
+        shutil.copy("in.onnx", name)
+    Path("zoosmith.toml").write_text("""
+        opset = 14
+        models.ocr = { opset = 15, verify = false }
+        zoos.ours = { source = "zoo", models."*/m.onnx" = { opset = 16 } }
+    """)
+
+    def result(arguments):
+        report = json.loads(zoosmith(f"optimize {arguments} -o out.onnx --json").stdout)
+        return report["after"]["opset"], report["status"]
+
+    assert result("in.onnx") == (14, "optimized")
+    assert result("ocr/m.onnx") == (15, "unverified")
+    assert result("zoo/ocr/m.onnx") == (16, "unverified")
+    assert result("ocr/m.onnx --opset 17") == (17, "unverified")
+    monkeypatch.chdir("ocr")
+    assert result("m.onnx") == (11, "optimized")
+    monkeypatch.setenv("ZOOSMITH_CONFIG", "../zoosmith.toml")
+    assert result("m.onnx") == (15, "unverified")
+
+
+def test_sizes_and_mistakes_in_the_configuration_reach_optimize():
+    Path("zoosmith.toml").write_text("skip = ['fold_konstants']")
+    assert "zoosmith.toml: skip: no pass or rule" in error_of("optimize in.onnx -o out.onnx", 2)
+    Path("zoosmith.toml").write_text("sizes = { n = [37] }")
+    for arguments, size in (("", "37"), ("--sizes n=41", "41")):
+        report = json.loads(zoosmith(f"optimize in.onnx -o out.onnx --json {arguments}").stdout)
+        assert size in str(report["verification"]["inputs"])

@@ -44,9 +44,8 @@ def print_verdict(verdict: Verdict) -> None:
     if verdict.status == "verified":
         sets = f"{len(verdict.inputs)} input set{'s' * (len(verdict.inputs) != 1)}"
         share = max((difference.share for difference in verdict.differences), default=0)
-        say(
-            f"Verified on {sets}; the largest difference is {verdict.max_error:.2g}, using {share:.0%} of the tolerance."
-        )
+        largest = f"the largest difference is {verdict.max_error:.2g}"
+        say(f"Verified on {sets}; {largest}, using {share:.0%} of the tolerance.")
     for difference in verdict.differences:
         if difference.allowance:
             say(f"Note: the model amplifies rounding, so {difference.name} may differ by {difference.allowance:.2g}.")
@@ -54,14 +53,6 @@ def print_verdict(verdict: Verdict) -> None:
         say(f"Note: {note}.")
     if len(verdict.notes) > _MAX_NOTES:
         say(f"{len(verdict.notes) - _MAX_NOTES} more notes are in the report, and in the output of --json.")
-
-
-def byte_size(count: float) -> str:
-    for unit in ("B", "kB", "MB"):
-        if count < 1000:
-            return f"{count:.{0 if unit == 'B' else 1}f} {unit}"
-        count /= 1000
-    return f"{count:.2f} GB"
 
 
 @contextmanager

@@ -11,7 +11,9 @@ import click
 from optimizer.errors import ModelError
 from optimizer.options import Checks, Options
 from optimizer.outcome import Outcome, Tuning
-from zoosmith.cli.display import byte_size, print_json, print_table, print_verdict, progress, say
+from zoosmith import units
+from zoosmith.cli.configured import as_configured
+from zoosmith.cli.display import print_json, print_table, print_verdict, progress, say
 from zoosmith.cli.options import MODEL_FILE, check_options, json_option, optimizer_options
 
 
@@ -30,10 +32,12 @@ def _file_to_write(_: click.Context, __: click.Parameter, given: str) -> Path:
 def optimize(source: Path, out: Path, options: Options, no_verify: bool, checks: Checks, as_json: bool) -> None:
     """Optimize one model, file to file.
 
-    The result is verified before it is written, and gets a report beside it.
+    The result is verified before it is written, and gets a report beside it. The options go on top of those in
+    zoosmith.toml.
     """
     from optimizer.standalone import optimize_file
 
+    options, no_verify, checks = as_configured(source, options, no_verify, checks)
     try:
         with progress() as show:
             tuning = _tune(source, options, checks, show) if options.target == "ort-cpu" else None
@@ -89,7 +93,7 @@ def _print_operators(before: dict[str, Any], after: dict[str, Any]) -> None:
     counts.append(("All nodes", before["nodes"], after["nodes"]))
     rows = [(name, f"{old:,}", f"{new:,}", f"{new - old:+,}" if new != old else "") for name, old, new in counts]
     growth = after["file_bytes"] / before["file_bytes"] - 1
-    rows.append(("Size", byte_size(before["file_bytes"]), byte_size(after["file_bytes"]), f"{growth:+.1%}"))
+    rows.append(("Size", units.size(before["file_bytes"]), units.size(after["file_bytes"]), f"{growth:+.1%}"))
     if before["opset"] != after["opset"]:
         rows.append(("Opset", str(before["opset"]), str(after["opset"]), ""))
     print_table(("Operator", "Before", "After", "Change"), rows)

@@ -5,12 +5,16 @@ import functools
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 import click
+from click.core import ParameterSource
 
 from optimizer.errors import ModelError
 from optimizer.options import Checks, Options, Target
+
+if TYPE_CHECKING:
+    from infra.config import Overrides
 
 Command = Callable[..., Any]
 
@@ -95,6 +99,24 @@ def optimizer_options(command: Command) -> Command:
         return command(*args, options=options, **given)
 
     return with_options
+
+
+def as_overrides(options: Options, no_verify: bool, no_latency: bool = False) -> "Overrides":
+    """Only what was typed, so that no default hides what zoosmith.toml says."""
+    from infra.config import Overrides
+
+    source_of = click.get_current_context().get_parameter_source
+    typed = (name for name in ("target", "threads", "tuning_seconds") if source_of(name) is not ParameterSource.DEFAULT)
+    given = Overrides(
+        **{name: getattr(options, name) for name in typed},
+        opset=options.opset,
+        skip=sorted(options.skip),
+        enable=sorted(options.enable),
+        input_shapes={name: list(shape) for name, shape in options.input_shapes.items()},
+        verify=not no_verify,
+        measure_latency=not no_latency,
+    )
+    return given.without_defaults()
 
 
 def check_options(command: Command) -> Command:

@@ -9,14 +9,13 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 import click
-from click.core import ParameterSource
 
 from infra.errors import ServiceError, StorageError, Unavailable, UsageError
 from infra.history.records import HistoryError
 from optimizer.options import Options
 from zoosmith import units
 from zoosmith.cli.display import print_json, print_table, printable, progress, say
-from zoosmith.cli.options import json_option, optimizer_options
+from zoosmith.cli.options import as_overrides, json_option, optimizer_options
 
 if TYPE_CHECKING:
     from flows.summary import ModelSummary, Summary
@@ -52,7 +51,7 @@ def run(
     if config:
         os.environ["ZOOSMITH_CONFIG"] = os.path.abspath(config)
     with outside_errors(), progress() as show:
-        summary = _run_flow(zoo, out, list(models), _overrides(options, no_verify, no_latency), replace, show)
+        summary = _run_flow(zoo, out, list(models), as_overrides(options, no_verify, no_latency), replace, show)
     if as_json:
         print_json(summary.as_json())
     else:
@@ -71,22 +70,6 @@ def outside_errors() -> Iterator[None]:
         raise UsageError(error) from error
     except OSError as error:
         raise click.ClickException(printable(f"{error.filename or 'a file'}: {error.strerror}")) from error
-
-
-def _overrides(options: Options, no_verify: bool, no_latency: bool) -> "Overrides":
-    from infra.config import Overrides
-
-    source_of = click.get_current_context().get_parameter_source
-    typed = (name for name in ("target", "threads", "tuning_seconds") if source_of(name) is not ParameterSource.DEFAULT)
-    return Overrides(
-        **{name: getattr(options, name) for name in typed},
-        opset=options.opset,
-        skip=sorted(options.skip),
-        enable=sorted(options.enable),
-        input_shapes={name: list(shape) for name, shape in options.input_shapes.items()},
-        verify=not no_verify,
-        measure_latency=not no_latency,
-    )
 
 
 def _run_flow(
