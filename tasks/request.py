@@ -43,6 +43,9 @@ class Request:
             raise UsageError(f"say where the results go, with --out or with the zoo's destination in {FILE_NAME}")
         if destination == source:
             raise UsageError("the destination is the zoo itself, and sources are never overwritten")
+        owners = {each.source: name for name, each in config.zoos.items() if each.destination == destination}
+        if (other := next((name for its, name in owners.items() if its != source), None)) and not replace:
+            raise UsageError(f"{destination} is the destination of the zoo {other}; choose another, or pass --replace")
         given = overrides.without_defaults()
         return cls(source, destination, names[0] if names else None, config, given, only, replace)
 
@@ -50,9 +53,11 @@ class Request:
     def zoo(self) -> ZooConfig | None:
         return None if self.zoo_name is None else self.config.zoos[self.zoo_name]
 
+    def covers(self, name: str) -> bool:
+        return not self.only or any(matches(name, glob) for glob in self.only)
+
     def selects(self, name: str) -> bool:
-        is_named = not self.only or any(matches(name, glob) for glob in self.only)
-        return is_named and not self.config.excludes(self.zoo, name)
+        return self.covers(name) and not self.config.excludes(self.zoo, name)
 
     def config_of(self, name: str, overrides: Overrides) -> ModelConfig:
         config = self.config.for_model(self.zoo, name).under(overrides)

@@ -10,6 +10,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import sqlalchemy as sa
 
+from infra.errors import UsageError
 from infra.history import migrations
 from infra.history.records import HistoryError, Unavailable
 from infra.history.redaction import redact
@@ -87,7 +88,7 @@ def _engine(text: str) -> sa.Engine:
     # An unescaped @ in a password leaves its rest in the host's name, which every message would show.
     if backend in ("postgresql", "postgres") and "@" not in f"{url.host}{url.database}":
         return _postgresql_engine(url)
-    raise HistoryError(
+    raise UsageError(
         "ZOOSMITH_DATABASE_URL must look like postgresql://user:password@host/database (write @ in a password as %40)"
         " or sqlite:///path/to/file"
     )
@@ -118,7 +119,7 @@ def _postgresql_engine(url: sa.URL) -> sa.Engine:
     try:
         engine = sa.create_engine(url, pool_pre_ping=True, max_overflow=-1)
     except ImportError:
-        raise HistoryError("PostgreSQL needs a driver: pip install 'zoosmith[postgres]'") from None
+        raise UsageError("PostgreSQL needs a driver: pip install 'zoosmith[postgres]'") from None
 
     @sa.event.listens_for(engine, "begin")
     def begin(connection: sa.Connection) -> None:

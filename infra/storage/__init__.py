@@ -1,5 +1,6 @@
 """Where zoos and results are kept: a folder, an S3 prefix, a Hugging Face repository or an MLflow registry."""
 
+import os
 from pathlib import Path
 
 from infra.errors import UsageError
@@ -14,8 +15,12 @@ _SCHEMES = ("s3", "hf", "mlflow+http", "mlflow+https")
 def absolute_address(address: str, base: Path = Path()) -> str:
     """One spelling for each place. A relative folder is taken to be below `base`."""
     scheme, is_url, rest = address.partition("://")
+    if not address.strip():  # as from a variable that is not set; it would stand for the working directory
+        raise UsageError("an address is empty; give a folder, s3://bucket/prefix or hf://owner/repo")
     if not is_url:
-        return str((base / Path(address).expanduser()).resolve())
+        return os.path.realpath(base / os.path.expanduser(address))
+    if scheme.lower() == "s3" and "@" in rest and ":" in rest.partition("/")[0]:
+        raise UsageError("an address may not hold a key; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
     if scheme.lower() not in _SCHEMES or not rest.strip("/"):
         raise UsageError(f"{address} is not a folder, s3://bucket/prefix, hf://owner/repo or mlflow+https://host")
     if scheme.lower().startswith("mlflow") and "@" in rest:

@@ -10,6 +10,7 @@ import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
+from infra.errors import UsageError
 from infra.history import schema
 from infra.history.database import connect
 from infra.history.filters import Filter
@@ -118,7 +119,7 @@ def test_a_wrong_name_is_not_waited_for_and_the_password_is_not_shown(postgres_u
     "url", ["hunter2", "mysql://me:hunter2@localhost/db", "postgresql://me:hunter2@localhost:port/db", "sqlite://"]
 )
 def test_a_wrong_url_says_what_is_expected(url):
-    with pytest.raises(HistoryError, match="must look like postgresql://") as raised:
+    with pytest.raises(UsageError, match="must look like postgresql://") as raised:
         connect(url)
     assert "hunter2" not in str(raised.value)
 

@@ -1,5 +1,7 @@
 """Ordinary mistakes get one line, before Prefect is started."""
 
+import shlex
+
 import pytest
 from click.testing import CliRunner
 
@@ -29,6 +31,11 @@ def refusal(site, *arguments, status=2):
         ("zoo -o hf://owner/repo", "can only be read"),
         ("gs://bucket/zoo -o out", "is not a folder, s3://"),
         ("hf://repo -o out", "hf://owner/repo"),
+        ("'' -o out", "is empty"),
+        ("zoo -o ''", "is empty"),
+        ("~nobody-at-all/zoo -o out", "no such folder"),
+        ("s3://key:sec/ret@bucket/zoo -o out", "an address may not hold a key"),
+        ("https://me:secret@host/zoo -o out", "https://***@host"),
         ("zoo -o out --model n.onnx", "matches 'n.onnx'"),
     ],
 )
@@ -36,7 +43,7 @@ def test_wrong_places(site, tmp_path, arguments, cause):
     for name in ("zoo/m.onnx", "zoo/zoo/m.onnx", "other/m.onnx"):
         write_model(tmp_path / name)
     (tmp_path / "empty").mkdir()
-    assert cause in refusal(site, *arguments.split())
+    assert cause in refusal(site, *shlex.split(arguments))
 
 
 @pytest.mark.parametrize(
@@ -53,10 +60,16 @@ def test_wrong_settings(site, monkeypatch, name, value, cause):
     assert cause in refusal(site, "zoo", "-o", "out")
 
 
+def test_the_destination_of_another_zoo(site, tmp_path):
+    (tmp_path / "zoosmith.toml").write_text("zoos.nightly = { source = 'zoo', destination = 'out' }")
+    write_model(tmp_path / "experiments/m.onnx")
+    assert "is the destination of the zoo nightly" in refusal(site, "experiments", "-o", "out")
+
+
 def test_a_wrong_database(site, monkeypatch):
     write_model(site.zoo / "m.onnx")
     monkeypatch.setenv("ZOOSMITH_DATABASE_URL", "mysql://user:secret@127.0.0.1/zoo")
-    assert "must look like postgresql://" in refusal(site, "zoo", "-o", "out", status=1)
+    assert "must look like postgresql://" in refusal(site, "zoo", "-o", "out")
 
 
 def test_a_misspelt_rule_in_the_configuration(site, tmp_path):
@@ -78,8 +91,9 @@ def test_wrong_buckets(site, bucket, relay, monkeypatch):
     relay.meddle = lambda method, path: 403
     assert "AWS_ACCESS_KEY_ID" in refusal(site, bucket.url, "-o", "out")
     monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
-    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{free_port()}")
-    assert "Could not connect" in refusal(site, bucket.url, "-o", "out", status=1)
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://me:hunter2@127.0.0.1:{free_port()}")
+    away = refusal(site, bucket.url, "-o", "out", status=1)
+    assert "Could not connect" in away and "hunter2" not in away
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")
     assert "no credentials" in refusal(site, bucket.url, "-o", "out")
 

@@ -12,6 +12,7 @@ import click
 
 from infra.errors import ServiceError, StorageError, Unavailable, UsageError
 from infra.history.records import HistoryError
+from infra.history.redaction import redact_urls
 from optimizer.options import Options
 from zoosmith import units
 from zoosmith.cli.display import print_json, print_table, printable, progress, say
@@ -48,6 +49,8 @@ def run(
 
     ZOO is a folder, s3://bucket/prefix, hf://owner/repo, or the name of a zoo in zoosmith.toml.
     """
+    if out == "":  # as from a variable that is not set; the zoo's own destination was not meant
+        raise click.BadParameter("it is empty", param_hint="--out")
     if config:
         os.environ["ZOOSMITH_CONFIG"] = os.path.abspath(config)
     with outside_errors(), progress() as show:
@@ -65,9 +68,9 @@ def outside_errors() -> Iterator[None]:
     try:
         yield
     except (Unavailable, ServiceError, HistoryError) as error:
-        raise click.ClickException(printable(str(error))) from error
-    except StorageError as error:
-        raise UsageError(error) from error
+        raise click.ClickException(printable(redact_urls(str(error)))) from error
+    except (StorageError, UsageError) as error:
+        raise UsageError(redact_urls(str(error))) from error
     except OSError as error:
         raise click.ClickException(printable(f"{error.filename or 'a file'}: {error.strerror}")) from error
 
