@@ -1,14 +1,17 @@
 """What a question to the history can be narrowed by."""
 
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time
 from typing import Any
 
 import sqlalchemy as sa
 
+from infra.errors import UsageError
 from infra.history.records import Kind, State
 from infra.history.schema import models, outcomes, regressions, zoos
+from infra.storage import absolute_address
 
 Conditions = Iterator[sa.ColumnElement[bool]]
 
@@ -21,7 +24,7 @@ def outcomes_among(model_and_run_ids: sa.Select[Any, Any]) -> sa.ColumnElement[b
 @dataclass(frozen=True)
 class Filter:
     zoo: str | None = None
-    """Its name, source or destination."""
+    """Its name, or its source or destination as `zoosmith run` takes them."""
     model: str | None = None
     """Its name, with or without .onnx; its folder; or a pattern in which * stands for anything."""
     model_id: int | None = None
@@ -35,7 +38,10 @@ class Filter:
 
     def of_zoos(self) -> Conditions:
         if self.zoo:
-            yield sa.or_(*(column == self.zoo for column in zoos.c["name", "source", "destination"]))
+            spellings = {self.zoo}
+            with suppress(UsageError, ValueError):
+                spellings.add(absolute_address(self.zoo))
+            yield sa.or_(*(column.in_(spellings) for column in zoos.c["name", "source", "destination"]))
 
     def of_models(self) -> Conditions:
         """For a query that joins `models` and `zoos`."""

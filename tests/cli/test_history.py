@@ -100,3 +100,11 @@ def test_names_stay_text(zoosmith, three_nights):
 def test_wrong_usage(zoosmith):
     assert "choose one" in zoosmith("regressions", "--json", "--csv", exit_code=2)
     assert "%Y-%m-%d" in zoosmith("regressions", "--since", "01/02/2027", exit_code=2)
+
+
+def test_a_zoo_is_found_however_its_address_is_spelt(zoosmith, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    database = connect(f"sqlite:///{tmp_path / 'history.db'}")
+    night(database, failed("net.onnx", "broken"), source=str(tmp_path / "models"), destination="s3://zoo/out")
+    found = [len(zoosmith("regressions", "--zoo", zoo, "--json")) for zoo in ("./models/", "s3://zoo/out/", "other")]
+    assert found == [1, 1, 0]
