@@ -63,7 +63,7 @@ def optimize_model(job: Job, context: RunContext) -> State[Receipt]:
             source = bench.source if bench else None
             entry, added_bytes = failure(job, error), source.bytes if source else 0
             if bench and source:
-                entry = replace(entry, source_digest=source.digest, failed_pass=bench.running_pass)
+                entry = replace(entry, source_digest=source.digest, failed_pass=_culprit(bench, error))
             receipt = Receipt(entry)
     make_room(cache, settings.cache_limit, added_bytes)
     outcome = replace(receipt.outcome, seconds=workshop.seconds, prefect_run_id=runtime.flow_run.id)
@@ -74,6 +74,13 @@ def failure(job: Job, error: BaseException) -> Outcome:
     is_ours = isinstance(error, _FAULTS)
     cause = " ".join((str(error) if is_ours else f"{type(error).__name__}: {error}").split())
     return replace(_blank(job), error=cause)
+
+
+def _culprit(bench: CachedBench, error: BaseException) -> str | None:
+    """Not for a fault of the disk or the network, nor the first pass for refusing the source as it reads it."""
+    is_the_source = isinstance(error, ModelError) and bench.source and bench.state == bench.source.digest
+    is_the_work = isinstance(error, (ModelError, RuleError, ChildFailure))
+    return bench.running_pass if is_the_work and not is_the_source else None
 
 
 def _blank(job: Job) -> Outcome:

@@ -16,7 +16,7 @@ from infra.cache.eviction import make_room
 from infra.config import Overrides
 from infra.history.database import Database, connect
 from infra.history.records import Outcome, Run
-from infra.history.runs import finish_run, recording
+from infra.history.runs import finish_run, models_with_regressions, recording
 from infra.machine import Roll
 from infra.settings import Settings
 from tasks.discover import Plan, discover
@@ -24,6 +24,7 @@ from tasks.fingerprint import installed_code
 from tasks.job import Receipt, Versions
 from tasks.record import record
 from tasks.request import Request
+from tasks.survey import adopt_options
 from tasks.tidy import prune, tidy
 
 _MISNAMED = "its name is not in UTF-8; rename it"
@@ -66,7 +67,10 @@ def _optimize(request: Request, trigger: str, settings: Settings) -> Summary:
         plan = discover(quote(request), cache)  # type: ignore[call-overload]
         ledger = _Ledger(plan, database, run_id)
         misnamed = [Outcome(name, "failed", "withheld", error=_MISNAMED) for name in plan.survey.misnamed]
-        removed = [Outcome(name, "removed", "stale") for name in plan.survey.removed]
+        # One that never had a result, or is now excluded, leaves no trace in the listings but has regressions to end.
+        troubled = set(filter(request.covers, models_with_regressions(database, run_id)))
+        gone = troubled.union(plan.survey.removed).difference(plan.keys, plan.survey.misnamed)
+        removed = [Outcome(name, "removed", "withheld") for name in sorted(gone)]
         ledger.enter([*plan.unchanged, *map(Receipt, misnamed)], removed)
         if plan.pending:
             from flows.dispatch import dispatched  # it brings in the passes, which an unchanged zoo never needs
@@ -75,6 +79,8 @@ def _optimize(request: Request, trigger: str, settings: Settings) -> Summary:
                 for receipt in receipts:
                     ledger.enter([receipt])
                     plan.file(receipt, cache)
+        if not plan.survey.is_first and any(ledger.published.values()):  # not if they made nothing
+            adopt_options(request, plan.survey)
         warnings = _clean_up(request, plan, ledger, cache, settings)
         regressions = finish_run(database, run_id)
     done = sorted(ledger.models, key=lambda model: model.name)
@@ -94,6 +100,7 @@ class _Ledger:
 
     def enter(self, receipts: Sequence[Receipt], removed: Sequence[Outcome] = ()) -> None:
         outcomes = [self._as_destination_has_it(receipt.outcome) for receipt in receipts]
+        removed = list(map(self._as_destination_has_it, removed))
         if outcomes or removed:
             record(self._database, self._run_id, quote([*outcomes, *removed]))
         self.models += map(ModelSummary.of, outcomes)

@@ -37,7 +37,8 @@ class Plan:
 def discover(request: Request, cache: Cache) -> Plan:
     """List the zoo and the destination, and set aside the models that are as they were."""
     found = survey(request, cache)
-    adopt_options(request, found)
+    if found.is_first:  # before any result is there, so that a killed run can be repeated
+        adopt_options(request, found)
     keys = {job.name: key_of("receipt", job.model_dump(), job.library_digests, cpu_name()) for job in found.jobs}
     with ThreadPoolExecutor(_READS_AT_ONCE if cache.shared else 1) as pool:
         receipts = list(pool.map(lambda key: recall(cache, key, Receipt), keys.values()))

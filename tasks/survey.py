@@ -37,6 +37,10 @@ class Survey:
     standing: Overrides
     """What the destination was filled with."""
 
+    @property
+    def is_first(self) -> bool:
+        return not any(map(is_model, self.results))
+
 
 def survey(request: Request, cache: Cache) -> Survey:
     check_rule_names(request.config, request.overrides)
@@ -82,12 +86,11 @@ def survey(request: Request, cache: Cache) -> Survey:
 
 def adopt_options(request: Request, found: Survey) -> None:
     """A run that fills a destination, or all of it anew, sets the options that later runs are held to."""
-    is_empty = not any(map(is_model, found.results))
-    if request.overrides.given != found.standing.given and (is_empty or not request.only):
+    if request.overrides.given != found.standing.given and (found.is_first or not request.only):
         destination = open_writable(request.destination)
         if not (given := request.overrides.given):
             destination.delete(OPTIONS_FILE)
-        elif is_empty or request.replace or OPTIONS_FILE in found.results:
+        elif found.is_first or request.replace or OPTIONS_FILE in found.results:
             destination.write(OPTIONS_FILE, io.BytesIO(json.dumps(given).encode()))
 
 

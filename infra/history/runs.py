@@ -11,10 +11,10 @@ import sqlalchemy as sa
 
 from infra.history.database import Database, reads, writes
 from infra.history.filters import outcomes_among
-from infra.history.records import HistoryError, Run
+from infra.history.records import LIVE_STATES, HistoryError, Run
 from infra.history.redaction import redact_json, redact_urls
 from infra.history.regressions import Regression, report
-from infra.history.schema import models, now, outcomes, results, runs, zoos
+from infra.history.schema import models, now, outcomes, regressions, results, runs, zoos
 
 _HEARTBEAT = timedelta(seconds=30)
 _RECENTLY_KILLED = 50
@@ -81,6 +81,14 @@ def finish_run(connection: sa.Connection, run_id: int) -> list[Regression]:
         runs.update().filter_by(id=run_id).values(state="finished", finished_at=now(), **totals._asdict())
     )
     return report(connection, run_id)
+
+
+@reads
+def models_with_regressions(connection: sa.Connection, run_id: int) -> set[str]:
+    """Of the run's zoo, and only with live ones."""
+    in_zoo = regressions.join(models).join(runs, runs.c.zoo_id == models.c.zoo_id)
+    live = sa.select(models.c.name).select_from(in_zoo).where(runs.c.id == run_id, regressions.c.state.in_(LIVE_STATES))
+    return set(connection.scalars(live))
 
 
 @writes

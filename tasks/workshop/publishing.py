@@ -55,4 +55,5 @@ def current_result(job: Job, cache: Cache) -> Published | None:
 
 
 def origin_of(job: Job, source: Source) -> str:
-    return key_of(source.digest, job.config.input_shapes, job.config.verify)
+    """A result for another runtime, opset or shape may not even load where this one is to be used."""
+    return key_of(source.digest, job.config.model_dump(include={"target", "opset", "input_shapes", "verify"}))

@@ -18,6 +18,8 @@ def test_a_run_with_other_options_replaces_nothing_unless_told_to(site):
     for options in ({"input_shapes": {"x": [1, 32]}}, {"verify": False}):
         with pytest.raises(UsageError, match=r"made with other options .* --replace"):
             site.run(**options)
+    assert statuses(site.run(input_shapes={"misspelt": [1]}, replace=True)) == {"m.onnx": "failed"}
+    assert site.rows("SELECT kind, pass_name FROM regressions") == [("failure", None)]
     assert cached(site.run(target="portable")) == {"m.onnx"}
     assert models_in(site.out) == before
 
@@ -44,6 +46,17 @@ def test_an_unverified_model_is_published_only_without_verification(site, monkey
     published = site.run(verify=False)["models"]["m.onnx"]
     assert (published["status"], published["error"]) == ("unverified", None)
     assert site.report("m.onnx")["verification"] is None
+
+
+def test_the_failure_of_a_model_that_never_had_a_result_ends_when_it_leaves_the_zoo(site, tmp_path):
+    for name in ("stays", "deleted", "excluded"):
+        (site.zoo / f"{name}.onnx").write_bytes(b"not a model")
+    site.run()
+    (site.zoo / "deleted.onnx").unlink()
+    (tmp_path / "zoosmith.toml").write_text("exclude = ['excluded.onnx']")
+
+    assert site.run()["removed"] == []
+    assert site.rows("SELECT model FROM v_regressions WHERE state = 'open'") == [("stays.onnx",)]
 
 
 def test_a_deleted_or_damaged_result_is_put_back(site):
@@ -137,3 +150,16 @@ def test_a_result_that_is_slower_than_its_original_is_not_published(site, sabote
     assert (site.out / "old.onnx").read_bytes() == good
     assert (site.out / "new.onnx").read_bytes() == (site.zoo / "new.onnx").read_bytes()
     assert site.report("new.onnx")["status"] == "original"
+
+
+def test_a_result_for_another_runtime_never_stands_in():
+    from infra.config import ModelConfig
+    from tasks.job import Job, Source
+    from tasks.workshop.publishing import origin_of
+
+    def origin(**config):
+        job = Job(source="zoo", destination="out", name="m.onnx", samples=[], config=ModelConfig(**config))
+        return origin_of(job, Source("digest", {}, {}, 0, {}))
+
+    assert origin(skip=["fold_constants"]) == origin()
+    assert len({origin(), origin(target="ort-cpu"), origin(opset=21), origin(verify=False)}) == 4
