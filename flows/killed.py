@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 import httpx
-from prefect import get_client
+from prefect import State, get_client
 from prefect.client.schemas.filters import FlowRunFilter
 from prefect.exceptions import PrefectException
 from prefect.states import Crashed
@@ -21,7 +21,7 @@ def end_killed_runs(roll: Roll, database: Database) -> None:
         roll.strike(run)
     if killed := killed_runs(database):
         running = FlowRunFilter.model_validate({"id": {"any_": killed}, "state": {"type": {"any_": ["RUNNING"]}}})
-        crashed = Crashed(message="Its process was killed.")
+        crashed: State[None] = Crashed(message="Its process was killed.")
         with suppress(httpx.HTTPError, PrefectException), get_client(sync_client=True) as client:  # else the next run
             for each in client.read_flow_runs(flow_run_filter=running):
                 end_subflows(client, each.id, crashed)
