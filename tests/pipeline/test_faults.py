@@ -59,20 +59,27 @@ def test_a_hang_in_native_code_ends_at_the_time_limit(site, prefect, saboteur, m
     assert ("hang.onnx", "Failed") in settled_runs(prefect, site.last_flow_run)
 
 
-def test_ctrl_c_leaves_no_child(site, prefect, saboteur):
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_ctrl_c_leaves_no_child(site, prefect, saboteur, stop):
+    from prefect.client.schemas.filters import TaskRunFilter
+
     for name in "abc":
         write_model(site.zoo / f"{name}.onnx", op="Tan")
     run = site.start("run", "zoo", "-o", "out", preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
     wait_until(lambda: len(list(site.home.glob("cache/blobs/*"))) == 2, "the first pass")
     children = psutil.Process(run.pid).children(recursive=True)
 
-    run.send_signal(signal.SIGINT)
+    run.send_signal(stop)
 
     assert finish(run, status=1).strip() == "Aborted!"
     assert_all_end(children)
     assert site.rows("SELECT state FROM runs") == [("crashed",)]
     assert site.rows("SELECT count(*) FROM regressions") == [(0,)]
     assert prefect.read_flow_run(site.last_flow_run).state.is_crashed()
+    its_own = TaskRunFilter(flow_run_id={"any_": [site.last_flow_run]})
+    wait_until(
+        lambda: all(each.state.is_final() for each in prefect.read_task_runs(task_run_filter=its_own)), "tasks to end"
+    )
 
 
 def test_after_kill_9_at_any_stage_the_next_run_finishes_the_job(site, prefect, bucket, relay, tmp_path):

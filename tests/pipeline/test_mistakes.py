@@ -4,6 +4,7 @@ import shlex
 
 import pytest
 from click.testing import CliRunner
+from pydantic import BaseModel, model_serializer
 
 from tests.pipeline.zoos import write_model
 from tests.services import free_port
@@ -102,3 +103,14 @@ def test_a_prefect_server_that_is_not_there(site, monkeypatch):
     write_model(site.zoo / "m.onnx")
     monkeypatch.setenv("PREFECT_API_URL", f"http://127.0.0.1:{free_port()}/api")
     assert "Prefect server does not answer" in site.command("run", "zoo", "-o", "out", status=1)
+
+
+def test_ctrl_c_inside_pydantic_is_no_traceback(site, monkeypatch):
+    class Interrupted(BaseModel):
+        @model_serializer
+        def serialize(self):
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr("infra.settings.Settings.read", Interrupted().model_dump)
+    result = CliRunner().invoke(main, "run zoo -o out", catch_exceptions=False)
+    assert (result.exit_code, result.output.strip()) == (1, "Aborted!")

@@ -69,6 +69,13 @@ def _errors_as_one_line() -> Iterator[None]:
         raise click.ClickException(printable(str(error))) from error
     except MemoryError as error:
         raise click.ClickException("there is not enough memory") from error
+    except Exception as error:
+        cause = error.__cause__
+        while isinstance(cause, Exception):
+            cause = cause.__cause__
+        if isinstance(cause, KeyboardInterrupt):  # pydantic, for one, wraps it in errors of its own
+            raise click.Abort from error
+        raise
 
 
 @click.group(cls=_Program, context_settings={"help_option_names": ["-h", "--help"]})

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import signal
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -92,6 +93,8 @@ def _run_flow(
 
         connect(settings.history_url)
     show("starting Prefect")
+    # Prefect passes SIGTERM on to the handler before its own. The default one would end us with tasks still Running.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with prefect_server(settings.home) as wait_for_server:
         gc.disable()  # importing makes millions of objects and no garbage
         from flows.starting import start
