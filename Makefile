@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install run test lint
+.PHONY: install run test lint bench
 
 run: install
 	$(BIN)/python -m zoosmith.demo demo/zoo
@@ -23,3 +23,8 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+bench: install
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python onnxslim onnxsim onnxscript
+	$(BIN)/python -m compileall -q zoosmith optimizer infra
+	$(BIN)/python benchmarks/race.py
