@@ -80,5 +80,5 @@ def measure(workshop: Remote[Workshop], state: str, key: LatencyKey, database: D
 def publish(workshop: Remote[Workshop], state: str, is_slower: bool) -> Published:
     """Put the result into the destination or, if it is slower than the original, see that something stands in."""
     if is_slower:
-        return workshop.call(Workshop.publish_stand_in, "the optimized model was slower than this, its original")
+        return workshop.call(Workshop.publish_stand_in, state, "the optimized model was slower than this, its original")
     return workshop.call(Workshop.publish, state)

@@ -118,11 +118,15 @@ class Workshop:
     def publish(self, state: str) -> Published:
         return publishing.publish(self._job, self._source, self._files(state), self._report, self._lease.cache)
 
-    def publish_stand_in(self, reason: str) -> Published:
-        """The last good result of this very source stays. Without one, the original is published."""
+    def publish_stand_in(self, state: str, reason: str) -> Published:
+        """The last good result of this very source stays. Without one, the original is published.
+
+        The rejected result may be there already, from a run that did not time it or had another runtime.
+        """
         current = publishing.current_result(self._job, self._lease.cache)
         is_whole = current and current.versions[self._job.name + REPORT_SUFFIX]
-        if current and is_whole and current.origin == publishing.origin_of(self._job, self._source):
+        is_good = current and current.digest != self.save(state).digest
+        if current and is_whole and is_good and current.origin == publishing.origin_of(self._job, self._source):
             return current
         report = encode_report({"status": "original", "reason": reason})
         return publishing.publish(self._job, self._source, self._original(), report, self._lease.cache)

@@ -142,13 +142,16 @@ def test_a_result_that_is_slower_than_its_original_is_not_published(site, sabote
     write_model(site.zoo / "new.onnx", 2, op="Softsign")
     with open(saboteur, "a") as file:
         file.write(_SLOW_DOWN)
+    write_model(site.zoo / "untimed.onnx", 3, op="Softsign")
+    site.run_command("zoo", "out", "--model", "untimed.onnx")
 
     result = json.loads(site.command("run", "zoo", "-o", "out", "--json", status=1))
 
-    assert [model["publication"] for model in result["models"]] == ["stale", "stale"]
+    assert [model["publication"] for model in result["models"]] == ["stale"] * 3
     assert ("old.onnx", "latency") in {(each["model"], each["kind"]) for each in result["regressions"]}
     assert (site.out / "old.onnx").read_bytes() == good
-    assert (site.out / "new.onnx").read_bytes() == (site.zoo / "new.onnx").read_bytes()
+    for name in ("new.onnx", "untimed.onnx"):
+        assert (site.out / name).read_bytes() == (site.zoo / name).read_bytes()
     assert site.report("new.onnx")["status"] == "original"
 
 
