@@ -146,9 +146,7 @@ def main() -> None:
             cells += [f"{figures.speed_up:.2f}x" if figures else "refused" for figures in speed_ups]
         print(f"| {' | '.join(cells)} |", flush=True)
     time_lead, memory_lead, node_lead = map(geometric_mean, zip(*leads))
-    print(
-        f"\nGeometric mean: {time_lead:.1f}x as fast, {memory_lead:.1f}x less memory, {node_lead:.2f}x fewer nodes."
-    )
+    print(f"\nGeometric mean: {time_lead:.1f}x as fast, {memory_lead:.1f}x less memory, {node_lead:.2f}x fewer nodes.")
 
 
 if __name__ == "__main__":

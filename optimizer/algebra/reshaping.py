@@ -57,8 +57,8 @@ def constant_target(source: Shape | None, shape: Shape, positive: Collection[Ato
     """A shape as Reshape's constant operand, in which 0 copies a dimension and -1 takes what is left."""
     if 0 in shape:
         return None
-    # A lone dynamic dimension is -1 even where it could be copied. Told that it is the batch, ONNX Runtime reuses
-    # buffers and fuses in ways that cost a speech encoder 4%.
+    # A lone dynamic dimension is -1 even where it could be copied: knowing it for the batch, ONNX Runtime fuses an Add
+    # into a slower normalization, and runs a speech encoder 4% slower.
     copied = source if source and sum(not isinstance(dim, int) for dim in shape) > 1 else ()
     target = [
         dim if isinstance(dim, int) else 0 if copied[axis : axis + 1] == (dim,) else -1

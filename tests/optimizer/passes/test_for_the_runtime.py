@@ -30,9 +30,7 @@ TOKEN_WEIGHTS = {"w": (4, 4), "b": (4,), "i": np.int64(-1)}
 SEQUENCES = "a = Conv<pads=[2,0], dilations=[2]>(x, w)  r = LeakyRelu(a)  s = Mul(r, x)  y = Conv(s, v)"
 NEAREST = 'Resize<coordinate_transformation_mode="asymmetric", nearest_mode="floor">'
 DOUBLE = f32([1, 1, 2, 2])
-WINOGRAD = (
-    "Transpose Pad Reshape Add Gather MatMul Reshape Transpose Conv Transpose Reshape MatMul Reshape Add Gather Transpose"
-)
+WINOGRAD = "Transpose Pad Reshape Add Gather MatMul Reshape Transpose Conv Transpose Reshape MatMul Reshape Add Gather Transpose"
 
 EXAMPLES = [
     tuned("pick_by_slicing", "N,S,4", TOKENS, "Slice MatMul Add LayerNormalization Squeeze", ("axis=1", "axis=2"), rank=2, **TOKEN_WEIGHTS),
