@@ -2,7 +2,7 @@
 
 from optimizer.algebra.slicing import build_slice, effective_cuts
 from optimizer.errors import NotKnown
-from optimizer.ir import Node, Value
+from optimizer.ir import Dim, Node, Value
 from optimizer.ir.operators import BROADCASTING, REDUCTIONS, UNARY
 from optimizer.ir.settings import UNBOUNDED, Cut, reduced_axes
 from optimizer.rewrite import Builder, constant, op, rule, variables
@@ -30,12 +30,24 @@ def hoist_slice(build: Builder, node: Node) -> Value | None:
     if len(cuts) != 1 or producer is None:
         return None
     ((axis, cut),) = cuts.items()
+    if producer.op == "Attention" and not _leaves_some(cut, node.output.shape[axis]):
+        return None  # the runtime refuses to attend with no queries
     sliced, from_end = _sliced_inputs(node[0], axis), axis - node[0].rank
     operands = [
         build_slice(build, value, {value.rank + from_end: cut}) if value and index in sliced else value
         for index, value in enumerate(producer.inputs)
     ]
     return build.like(producer, *operands) if sliced else None
+
+
+def _leaves_some(cut: Cut, size: Dim) -> bool:
+    """Of an axis that has some. `size` is what is left."""
+    if isinstance(size, int):
+        return size > 0
+    start, end, step = cut
+    if not isinstance(start, int) or not isinstance(end, int) or step < 0:
+        return False
+    return start == 0 < end or (start < 0 and end >= UNBOUNDED)
 
 
 def _sliced_inputs(value: Value, axis: int) -> list[int]:

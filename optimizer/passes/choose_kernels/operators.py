@@ -30,5 +30,8 @@ def attend_in_blocks(build: Builder, node: Node) -> Value | None:
 def spell_out_softplus(build: Builder, node: Node) -> Value:
     """The runtime's Softplus takes one entry at a time, and its Exp and Log take whole vectors."""
     x = node[0]
-    softplus = build.Add(build.Relu(x), build.Log(build.Add(build.Exp(build.Neg(build.Abs(x))), 1.0)))
+    small = build.Exp(build.Neg(build.Abs(x)))
+    rounded = build.Add(small, 1.0)
+    lost = build.Add(small, build.Sub(1.0, rounded))  # without it, all below -17 would give 0, and its logarithm -inf
+    softplus = build.Add(build.Relu(x), build.Add(build.Log(rounded), lost))
     return build.Mul(x, build.Tanh(softplus)) if node.op == "Mish" else softplus

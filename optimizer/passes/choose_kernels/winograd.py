@@ -65,13 +65,21 @@ def convolve_by_winograd(build: Builder, node: Node, x: Value) -> Value | None:
     rows, columns = (_Axis(build, x, window, axis, steps[axis]) for axis in (0, 1))
 
     pads = build.Concat([0, *window.pads[:2], 0, 0], rows.padding, columns.padding, [0], axis=0)
-    pixels = build.Reshape(build.Pad(build.Transpose(x, perm=[0, 2, 3, 1]), pads), [0, -1, channels])
+    padded = build.Pad(build.Transpose(x, perm=[0, 2, 3, 1]), pads)
+    pixels = _regrouped(build, padded, build.Mul(rows.padded, columns.padded), channels)
+    count = build.Mul(rows.tiles, columns.tiles)
     tiles = build.Gather(pixels, _tile_indices(build, rows, columns, points), axis=1)
-    evaluated = build.Reshape(build.MatMul(transform.of_input, tiles), [0, 1, -1, points * channels])
+    evaluated = _regrouped(build, build.MatMul(transform.of_input, tiles), 1, count, points * channels)
     products = build.Conv(build.Transpose(evaluated, perm=[0, 3, 1, 2]), kernel, _bias(node, transform), group=points)
-    products = build.Reshape(build.Transpose(products, perm=[0, 2, 3, 1]), [0, -1, points, maps])
-    outputs = build.Reshape(build.MatMul(transform.interpolate, products), [0, -1, maps])
+    products = _regrouped(build, build.Transpose(products, perm=[0, 2, 3, 1]), count, points, maps)
+    outputs = _regrouped(build, build.MatMul(transform.interpolate, products), build.Mul(count, math.prod(steps)), maps)
     return build.Transpose(build.Gather(outputs, _output_indices(build, rows, columns), axis=1), perm=[0, 3, 1, 2])
+
+
+def _regrouped(build: Builder, batch: Value, *sizes: Value | int) -> Value:
+    """Each size is spelt out, as a -1 cannot be worked out for an empty batch."""
+    entries = (build.Unsqueeze(size, axes=[0]) if isinstance(size, Value) else [size] for size in sizes)
+    return build.Reshape(batch, build.Concat([0], *entries, axis=0))
 
 
 def _pays(node: Node, window: Window, steps: list[int]) -> bool:

@@ -7,6 +7,7 @@ import numpy as np
 from optimizer.errors import NotKnown
 from optimizer.ir import Array, Node, Value
 from optimizer.ir.dtypes import FLOAT
+from optimizer.ir.settings import Window
 from optimizer.rewrite import Builder, Rewriter, sweep
 from optimizer.shapes.resize import resize_request
 
@@ -95,15 +96,24 @@ def _mixes_channels(node: Node) -> bool:
 
 
 def _keeps_channels(node: Node) -> bool:
-    if len(node.outputs) != 1 or not node.output.dims or len(node.output.dims) != 4:
+    if len(node.outputs) != 1 or len(node.output.dims or ()) != 4:
         return False
     if node.op == "Conv":
         return _has_own_weights(node) and node[1].shape[:2] == (node.get("group"), 1) and node.get("group") > 1
     if node.op in _COMBINING:
-        return all(value.tensor is not None or (value.dims or ())[1:-2] == node.output.dims[1:2] for value in node)
+        return all(_is_fit_operand(value, node.output) for value in node)
     if node.op not in _PER_CHANNEL or any(value.tensor is None for value in list(node)[1:]):
         return False
+    if node.op == "AveragePool":  # a dilated window can miss the image, for which the blocked kernel gives NaN
+        return max(Window.of(node).dilations) == 1
     return node.op != "Resize" or resize_request(node).scales.get(1) == 1
+
+
+def _is_fit_operand(operand: Value, result: Value) -> bool:
+    """An image with all the channels, or a constant that makes no NaN of an added channel's zeros."""
+    if operand.tensor is not None:
+        return bool(np.isfinite(operand.array).all())
+    return operand.dims is not None and operand.rank == 4 and operand.shape[1] == result.shape[1]
 
 
 def _has_own_weights(conv: Node) -> bool:
@@ -115,44 +125,43 @@ def _images(node: Node) -> Iterable[Value]:
 
 
 def _padded(build: Builder, images: list[Value]) -> dict[Value, Value] | None:
-    channels = images[0].size(1)
-    added = -channels % _BLOCK
-    new: dict[Value, Value] = {}
-
-    def wider(array: Array, axis: int, fill: float = 0) -> Array:
-        return np.pad(array, [(0, added * (at == axis)) for at in range(array.ndim)], constant_values=fill)
-
-    def rebuilt(node: Node) -> Value:
-        x, *others = [value and new.get(value, value) for value in node.inputs]
-        if node.op == "Conv":
-            weight, bias, is_dense = node[1].array, node.input("B"), node.get("group") == 1
-            weight = wider(weight, 1) if is_dense and node[0] in new else weight
-            if node.output not in members:
-                return build.like(node, x, weight)
-            return build.like(
-                node, x, wider(weight, 0), bias and wider(bias.array, 0), group=1 if is_dense else channels + added
-            )
-        if node.op == "BatchNormalization":
-            return build.like(node, x, *(wider(value.array, 0, fill=1) for value in list(node)[1:]))
-        if node.op in _COMBINING:
-            varies = (value.tensor is not None and value.rank >= 3 and value.shape[-3] != 1 for value in node)
-            return build.like(
-                node, *(wider(v.array, v.rank - 3) if is_wide else new.get(v, v) for v, is_wide in zip(node, varies))
-            )
-        return build.like(node, x, *others)
-
-    members = set(images)
+    """What replaces the convolutions that read these images, and the images that anything else reads."""
+    channels, padded = images[0].size(1), dict[Value, Value]()
     for image in images:
         assert image.producer is not None
-        new[image] = rebuilt(image.producer)
+        padded[image] = _with_padded_output(build, image.producer, padded)
     replacements = {}
     for image in images:
         for reader in image.readers():
-            if reader in build.made or (reader.outputs and reader.output in members):
+            if reader in build.made or (reader.outputs and reader.output in padded):
                 continue
             if _mixes_channels(reader) and reader.graph is build.root.graph:
-                replacements[reader.output] = rebuilt(reader)
+                replacements[reader.output] = build.like(reader, padded[image], _in_blocks(reader[1].array, 1))
             elif image not in replacements:
-                replacements[image] = build.Slice(new[image], starts=[0], ends=[channels], axes=[1])
+                replacements[image] = build.Slice(padded[image], starts=[0], ends=[channels], axes=[1])
     # Where it has to be cut off again at once, padding only adds a copy.
-    return replacements if len(images) > 2 or members.isdisjoint(replacements) else None
+    return replacements if len(images) > 2 or padded.keys().isdisjoint(replacements) else None
+
+
+def _with_padded_output(build: Builder, node: Node, padded: dict[Value, Value]) -> Value:
+    x = padded.get(node[0], node[0])
+    if node.op == "Conv":
+        weight, bias = _in_blocks(node[1].array, 0), node.input("B")
+        is_dense = node.get("group") == 1
+        weight = _in_blocks(weight, 1) if is_dense and node[0] in padded else weight
+        return build.like(node, x, weight, bias and _in_blocks(bias.array, 0), group=1 if is_dense else len(weight))
+    if node.op == "BatchNormalization":
+        return build.like(node, x, *(_in_blocks(value.array, 0, fill=1) for value in list(node)[1:]))
+    if node.op in _COMBINING:
+        return build.like(node, *(padded.get(value) or _padded_constant(value) for value in node))
+    return build.like(node, x)
+
+
+def _padded_constant(constant: Value) -> Value | Array:
+    has_channels = constant.rank >= 3 and constant.shape[-3] != 1
+    return _in_blocks(constant.array, constant.rank - 3) if has_channels else constant
+
+
+def _in_blocks(array: Array, axis: int, fill: float = 0) -> Array:
+    widths = [(0, -size % _BLOCK if at == axis else 0) for at, size in enumerate(array.shape)]
+    return np.pad(array, widths, constant_values=fill)

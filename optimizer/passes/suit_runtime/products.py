@@ -9,6 +9,7 @@ x, image = variables("x image")
 matrix, bias = constant("matrix"), constant("bias")
 
 _CHANNELS = range(96, 8193)  # outside this, changing the layout costs more than the kernel saves
+_SELECTING = frozenset({"Compress", "NonMaxSuppression", "NonZero"})
 _TO_IMAGE, _TO_ROWS = (0, 3, 1, 2), (0, 2, 3, 1)
 
 _PRODUCT = op.MatMul(x, matrix).named("product")
@@ -25,6 +26,8 @@ def multiply_by_convolution(
     """A product with a weight is a 1x1 Conv over its rows. That kernel streams weights better, and adds the bias."""
     if not 2 <= x.rank <= 4 or matrix.rank != 2 or any(size not in _CHANNELS for size in matrix.static_shape):
         return None
+    if not _SELECTING.isdisjoint(build.model.operators) and not all(isinstance(size, int) for size in x.shape):
+        return None  # the data may leave no rows, and the runtime refuses an image without pixels
     columns = product.output.shape[-1:]
     reader = node.output.sole_reader if node.op == "MatMul" else None
     if reader and reader.op == "Add" and any(value.tensor is not None and value.shape == columns for value in reader):
