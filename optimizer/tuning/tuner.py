@@ -58,15 +58,20 @@ def tune(
 
     Nothing else should be running on the machine.
     """
-    with tempfile.TemporaryDirectory() as scratch:
-        search = _Search(subject, options, Path(scratch))
-        remembered = decisions / f"{search.key()}.json"
-        if (tuning := _recall(remembered)) is None:
-            tuning = search.run(progress)
-            decisions.mkdir(parents=True, exist_ok=True)
-            with replacing(remembered) as stream:
-                stream.write(json.dumps(asdict(tuning)).encode())
-        return tuning
+    try:
+        decisions.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory() as scratch:
+            search = _Search(subject, options, Path(scratch))
+            remembered = decisions / f"{search.key()}.json"
+            if (tuning := _recall(remembered)) is None:
+                tuning = search.run(progress)
+                with replacing(remembered) as stream:
+                    stream.write(json.dumps(asdict(tuning)).encode())
+            return tuning
+    except RuleError as error:  # in the portable result, where it is for the repair loop to deal with
+        return Tuning(options.opset, [], [Trial(each.name, "failed", reason=str(error)) for each in CANDIDATES])
+    except OSError as error:
+        raise ModelError(f"cannot tune: {error}") from error
 
 
 def _recall(path: Path) -> Tuning | None:
@@ -87,11 +92,14 @@ class _Search:
             "samples": subject.samples,
             "data_files": subject.data_files,
         }
-        self.feed = accepted_feeds(subject.path, subject.checks, **self.where)[0]
         self.options = options
         self.opsets = [] if options.opset else list(OPSETS)
         portable = self._build(options)
         self.kept = [_Kept(options, self._write(portable, "portable"), portable.fired)]
+        try:
+            self.feed = accepted_feeds(subject.path, subject.checks, **self.where)[0]
+        except ModelError as error:
+            raise ModelError(f"a model that cannot be run cannot be tuned: {error}") from error
 
     def key(self) -> str:
         """Weights in a data file count too, as that file is named by its content."""
@@ -99,10 +107,11 @@ class _Search:
         with open(self.kept[0].path, "rb") as stream:
             while chunk := stream.read(1 << 20):
                 digest.update(chunk)
-        shapes = {name: np.shape(data) if isinstance(data, np.ndarray) else None for name, data in self.feed.items()}
-        asked = options.opset, sorted(options.skip), options.threads, float(options.tuning_seconds)
-        setting = self.subject.checks.tolerance, latency.cpu_name(), ort.__version__, VERSION, CANDIDATES
-        digest.update(json.dumps([shapes, asked, setting]).encode())
+        inputs = {name: _workload(data) for name, data in self.feed.items()}
+        rules = sorted(options.skip), sorted(options.enable)
+        asked = options.opset, rules, options.threads, float(options.tuning_seconds), asdict(self.subject.checks)
+        setting = latency.cpu_name(), ort.__version__, VERSION, CANDIDATES
+        digest.update(json.dumps([inputs, asked, setting], sort_keys=True).encode())
         return digest.hexdigest()
 
     def run(self, progress: Callable[[str], None]) -> Tuning:
@@ -136,11 +145,11 @@ class _Search:
             return Trial(candidate.name, "failed", reason=str(error))
         if not _has_effect(candidate, built.fired, best.fired):
             return None
-        path = self._write(built, candidate.name)
         try:
+            path = self._write(built, candidate.name)  # large weights are computed only now
             is_faster, speed_up = self._race(path, best.path)
         except Exception as error:  # the runtime's exceptions share no base class
-            return Trial(candidate.name, "failed", reason=str(error).splitlines()[0])
+            return Trial(candidate.name, "failed", reason=str(error).partition("\n")[0])
         if is_faster:
             self.kept.append(_Kept(built.options, path, built.fired))
         else:
@@ -175,6 +184,14 @@ class _Search:
     def _write(self, built: _Build, name: str) -> Path:
         (self.scratch / name).mkdir()
         return save(built.model, self.scratch / name / "model.onnx")[-1]
+
+
+def _workload(data: object) -> object:
+    """An input's shape. A lone whole number is taken with its value, as it may choose a branch or count a loop."""
+    if isinstance(data, list):
+        return list(map(_workload, data))
+    array = np.asarray(data)
+    return array.shape, array.item() if array.size == 1 and array.dtype.kind in "biu" else None
 
 
 def _has_effect(candidate: Candidate, fired: Counter[str], before: Counter[str]) -> bool:

@@ -8,6 +8,7 @@ import pytest
 from click.testing import CliRunner
 
 from optimizer import latency
+from optimizer.errors import ModelError
 from optimizer.options import Checks, Options
 from optimizer.pipeline import STAGES
 from optimizer.rewrite import rule
@@ -60,6 +61,41 @@ def test_a_decision_is_remembered_until_what_it_rests_on_changes(subject, tmp_pa
     assert not races
     tune(subject, Options("ort-cpu", threads=2), tmp_path / "decisions")
     assert races
+
+
+def test_other_checks_make_another_decision(subject, tmp_path, races):
+    for sizes in ((3, 4), (3, 9)):  # timed at the same size, and verified at others
+        tune(Subject(subject.path, Checks(sizes={"S": sizes})), TUNED, tmp_path / "decisions")
+    assert len(list((tmp_path / "decisions").iterdir())) == 2
+
+
+def test_a_scalar_that_may_choose_a_branch_makes_another_decision(tmp_path, races):
+    onnx.save(parse("(int64 rate) => (int64 y) { y = Neg(rate) }"), tmp_path / "in.onnx")
+    (tmp_path / "test_data_set_0").mkdir()
+    for rate in (8000, 16000):
+        onnx.save_tensor(onnx.numpy_helper.from_array(np.array(rate), "rate"), tmp_path / "test_data_set_0/input_0.pb")
+        tune(Subject(tmp_path / "in.onnx", Checks()), TUNED, tmp_path / "decisions")
+    assert len(list((tmp_path / "decisions").iterdir())) == 2
+
+
+def test_an_unwritable_home_is_refused_before_any_timing(subject, races):
+    with pytest.raises(ModelError, match=r"cannot tune: .*decisions"):
+        tune(subject, TUNED, subject.path / "decisions")
+    assert not races
+
+
+def test_a_portable_rule_that_raises_is_left_to_the_repair_loop(subject, tmp_path, monkeypatch):
+    @rule("Softplus")
+    def stumble(build, node):
+        raise ZeroDivisionError
+
+    for pass_ in (pass_ for stage in STAGES for pass_ in stage.passes if pass_.name == "fuse_activations"):
+        monkeypatch.setitem(vars(pass_), "steps", (stumble,))
+    done = CliRunner().invoke(
+        main, ["optimize", str(subject.path), "-o", str(tmp_path / "out.onnx"), "--target", "ort-cpu"]
+    )
+    assert done.exit_code == 0, done.output
+    assert "Left out stumble" in done.output
 
 
 def test_a_damaged_decision_is_made_again(subject, tmp_path, races):
