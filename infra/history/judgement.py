@@ -59,6 +59,10 @@ class _Case:
         faults = {(kind, subject): facts for kind, subject, facts in self._faults()}
         for (kind, subject), facts in faults.items():
             self._raise(kind, subject, self._baseline(*_LAST_SOUND), facts, worsened=False)
+        if self.outcome.status == "unverified":  # not looking is no cure for what a verification found
+            for key, row in list(self.live.items()):
+                if row.kind == "correctness" and _load(self.connection, row.result_id).status != "unverified":
+                    del self.live[key]
         if not self.outcome.error:
             self.resolve("failure", "correctness")
         if not faults:

@@ -97,6 +97,13 @@ def test_each_wrong_rule_is_a_correctness_regression_with_its_reproducer(databas
     assert [(one.rule, one.new) for one in night(database, optimized(repairs=repairs[1:]))] == [("fold_b", False)]
 
 
+def test_turning_verification_off_resolves_only_what_was_found_without_it(database):
+    night(database, optimized(repairs=[Repair("fuse", "fuse_a", "logits differ", None)]))
+    night(database, optimized(status="unverified", repairs=[Repair("fold", "fold_b", "it raised", None)]))
+    assert [found.rule for found in night(database, optimized(status="unverified"))] == ["fuse_a"]
+    assert night(database, optimized()) == []
+
+
 def test_a_mismatch_that_was_not_repaired_is_about_correctness_too(database):
     wrong = failed(error="logits differ", checks=[Check("logits", False, float("nan"), float("inf"))])
     assert {found.kind for found in night(database, wrong)} == {"correctness", "failure"}
