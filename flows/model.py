@@ -13,6 +13,7 @@ from infra.children import Limits, Remote, borrow
 from infra.errors import CacheMiss, Changed, ChildFailure, StorageError
 from infra.history.database import connect
 from infra.history.records import HistoryError, LatencyKey, Outcome
+from infra.history.redaction import redact
 from infra.machine import Floor, MemoryBudget
 from infra.settings import Settings
 from optimizer import repair
@@ -73,7 +74,7 @@ def optimize_model(job: Job, context: RunContext) -> State[Receipt]:
 def failure(job: Job, error: BaseException) -> Outcome:
     is_ours = isinstance(error, _FAULTS)
     cause = " ".join((str(error) if is_ours else f"{type(error).__name__}: {error}").split())
-    return replace(_blank(job), error=cause)
+    return replace(_blank(job), error=redact(cause))
 
 
 def _culprit(bench: CachedBench, error: BaseException) -> str | None:

@@ -16,6 +16,7 @@ from infra.cache.eviction import make_room
 from infra.config import Overrides
 from infra.history.database import Database, connect
 from infra.history.records import Outcome, Run
+from infra.history.redaction import redact
 from infra.history.runs import finish_run, models_with_regressions, recording
 from infra.machine import Roll
 from infra.settings import Settings
@@ -117,7 +118,7 @@ def _clean_up(request: Request, plan: Plan, ledger: _Ledger, cache: Cache, setti
     states = [prune(cache, settings.cache_limit, return_state=True)] if plan.pending else []
     listing, published = quote(plan.survey.results), quote(ledger.published)
     states.append(tidy(request.destination, listing, published, cache, return_state=True))
-    return [str(state.result(raise_on_failure=False)) for state in states if not state.is_completed()]
+    return [redact(str(state.result(raise_on_failure=False))) for state in states if not state.is_completed()]
 
 
 def _describe(request: Request, trigger: str) -> Run:

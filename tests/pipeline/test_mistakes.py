@@ -114,3 +114,12 @@ def test_ctrl_c_inside_pydantic_is_no_traceback(site, monkeypatch):
     monkeypatch.setattr("infra.settings.Settings.read", Interrupted().model_dump)
     result = CliRunner().invoke(main, "run zoo -o out", catch_exceptions=False)
     assert (result.exit_code, result.output.strip()) == (1, "Aborted!")
+
+
+def test_a_models_error_holds_no_password():
+    from flows.model import failure
+    from infra.config import ModelConfig
+    from tasks.job import Job
+
+    job = Job(source="zoo", destination="out", name="m.onnx", samples=[], config=ModelConfig())
+    assert failure(job, OSError("cannot reach http://me:hunter2@host/")).error == "cannot reach http://***@host/"
