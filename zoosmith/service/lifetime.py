@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
@@ -22,7 +22,6 @@ from zoosmith.service.chore import repeating
 
 if TYPE_CHECKING:
     from flows.deployments import Deployment
-    from zoosmith.web import Due
 
 _PREFECT_PORT = 4200
 
@@ -54,7 +53,7 @@ def service(config: Config, host: str, port: int, prefect_port: int | None, pool
 
         gc.disable()  # importing makes millions of objects and no garbage
         from infra.history.database import connect
-        from zoosmith.web import create_app
+        from zoosmith.web import Due, create_app
         from zoosmith.webhooks.routes import webhook_router
 
         database, delivered, due_times = connect(settings.history_url), threading.Event(), dict[str, list[datetime]]()
@@ -62,7 +61,7 @@ def service(config: Config, host: str, port: int, prefect_port: int | None, pool
             database,
             host=host,
             credential=credential,
-            schedule=lambda: [_due(zoo, times) for zoo, times in list(due_times.items())],
+            schedule=lambda: [Due.among(zoo, times) for zoo, times in list(due_times.items())],
             prefect_ui_url=ui_url,
             self_guarded=[webhook_router(config, settings, delivered.set)],
         )
@@ -132,14 +131,6 @@ def _url(host: str, listener: socket.socket) -> str:
 def _prefect_ui_url(embedded: str | None) -> str:
     parts = urlsplit(os.environ.get("PREFECT_UI_URL") or embedded or os.environ["PREFECT_API_URL"])
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/').removesuffix('/api')}"
-
-
-def _due(zoo: str, times: list[datetime]) -> "Due":
-    from zoosmith.web import Due
-
-    now = datetime.now(UTC)
-    past, coming = [time for time in times if time <= now], [time for time in times if time > now]
-    return Due(zoo, max(past, default=None), min(coming, default=None))
 
 
 @contextmanager

@@ -1,20 +1,21 @@
 """The answer to "is last night fine?"."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from statistics import median
-from typing import Literal
+from typing import Literal, Self
 
 from infra.history.database import Database
 from infra.history.filters import Filter
-from infra.history.overview import Zoo, find_zoos
+from infra.history.overview import RunSummary, Zoo, find_runs, find_zoos
 from infra.history.regressions import count_regressions
 from infra.history.schema import now
 from infra.history.timeline import Entry, current_models
 
 GRACE = timedelta(minutes=15)
 _CLOCK_SKEW = timedelta(minutes=1)
+_BAD_ENDINGS = {"crashed": "crashed", "killed": "was killed"}
 
 
 @dataclass(frozen=True)
@@ -23,8 +24,14 @@ class Due:
 
     zoo: str
     last: datetime | None
-    """None if none was due since the schedule was set up."""
+    """Of the latest that should have started by now, if there is one."""
     next: datetime | None
+
+    @classmethod
+    def among(cls, zoo: str, times: Collection[datetime]) -> Self:
+        """A run that has only just fallen due does not excuse the one before it."""
+        past, coming = (time for time in times if time + GRACE <= now()), (time for time in times if time > now())
+        return cls(zoo, max(past, default=None), min(coming, default=None))
 
 
 @dataclass(frozen=True)
@@ -61,8 +68,7 @@ def current_status(database: Database, schedule: Iterable[Due]) -> Status:
     overdue = [due for due in dues if _is_overdue(due, zoos, models)]
     problems = [f"{opened:,} open regression{'s' * (opened != 1)}"] if opened else []
     problems += [f"{due.zoo} is overdue" for due in overdue]
-    endings = {"crashed": "crashed", "killed": "was killed"}
-    problems += [f"the last run of {zoo.name} {end}" for zoo in zoos if (end := endings.get(zoo.last_run.state))]
+    problems += _broken_runs(database, zoos, models, {due.zoo for due in dues})
     return Status(
         "attention" if problems else "fine" if models else "empty",
         problems,
@@ -77,14 +83,39 @@ def current_status(database: Database, schedule: Iterable[Due]) -> Status:
 
 
 def _is_overdue(due: Due, zoos: list[Zoo], models: list[Entry]) -> bool:
-    """Other runs make up for a missed one only if they took every model."""
-    if due.last is None or now() < due.last + GRACE:
+    if due.last is None:
         return False
-    starts = [zoo.last_scheduled_at for zoo in zoos if zoo.name == due.zoo]
-    starts.append(
-        min((one.started_at for one in models if one.zoo == due.zoo and one.status != "removed"), default=None)
-    )
+    starts = _last_scheduled_at(due.zoo, zoos), _all_taken_since(due.zoo, models)
     return not any(start and start >= due.last - _CLOCK_SKEW for start in starts)
+
+
+def _broken_runs(database: Database, zoos: list[Zoo], models: list[Entry], scheduled: set[str]) -> Iterator[str]:
+    """A zoo with a schedule is judged by its scheduled runs. A place that never held a model is a typo."""
+    for name in sorted({zoo.name for zoo in zoos}):
+        taken_since = _all_taken_since(name, models)
+        if name in scheduled:
+            which, run = "last scheduled run", _last_scheduled_run(database, name, zoos)
+        else:
+            last_runs = [zoo.last_run for zoo in zoos if zoo.name == name and taken_since]
+            which, run = "last run", max(last_runs, key=lambda each: each.id, default=None)
+        if run and run.state in _BAD_ENDINGS and not (taken_since and taken_since > run.started_at):
+            yield f"the {which} of {name} {_BAD_ENDINGS[run.state]}"
+
+
+def _last_scheduled_run(database: Database, name: str, zoos: list[Zoo]) -> RunSummary | None:
+    start = _last_scheduled_at(name, zoos)
+    that_day = find_runs(database, Filter(zoo=name, since=start.date(), until=start.date())) if start else []
+    return next((run for run in that_day if run.started_at == start), None)
+
+
+def _last_scheduled_at(name: str, zoos: list[Zoo]) -> datetime | None:
+    """A name stands for several zoos once its source or its destination has been changed."""
+    return max((zoo.last_scheduled_at for zoo in zoos if zoo.name == name and zoo.last_scheduled_at), default=None)
+
+
+def _all_taken_since(name: str, models: list[Entry]) -> datetime | None:
+    """Other runs make up for a missed or a broken one only if they took every model."""
+    return min((one.started_at for one in models if one.zoo == name and one.status != "removed"), default=None)
 
 
 def _totals(models: list[Entry]) -> Totals:
