@@ -1,4 +1,5 @@
 import re
+from dataclasses import replace
 from datetime import timedelta
 from html import unescape
 
@@ -90,7 +91,7 @@ def test_the_verdict(database):
     def problems(*dues):
         return client_of(database, schedule=lambda: dues).get("/api/status").json()["problems"]
 
-    missed, just_now = (Due("vision", now() - timedelta(minutes=minutes), None) for minutes in (60, 5))
+    missed, just_now = (Due.among("vision", [now() - timedelta(minutes=m) for m in ago]) for ago in ([60, 5], [5]))
     assert (problems(missed), problems(just_now)) == (["vision is overdue"], [])
     night(database, optimized(), optimized("b"), trigger="schedule")
     assert problems(missed) == []
@@ -108,10 +109,36 @@ def test_the_verdict(database):
     assert problems() == ["1 open regression", "the last run of vision crashed"]
 
 
+@on_sqlite
+def test_last_night_is_neither_hidden_nor_spoilt_by_other_runs(database):
+    client = client_of(database, schedule=lambda: [Due("vision", None, None)])
+
+    def problems():
+        return client.get("/api/status").json()["problems"]
+
+    def crash(**facts):
+        with recording(database, replace(RUN, **facts)):
+            pass
+
+    broken = ["the last scheduled run of vision crashed"]
+    crash(trigger="schedule", source="s3://zoo/misspelt-in-the-file")
+    assert problems() == broken
+    night(database, optimized(), optimized("b"), trigger="schedule")
+    crash(zoo=None, source="s3://zoo/misspelt-in-the-form")
+    crash()
+    assert problems() == []
+    crash(trigger="schedule")
+    night(database, optimized("b"))
+    assert problems() == broken
+    night(database, optimized())
+    assert problems() == []
+
+
 def test_health_follows_the_database(tmp_path):
     database = connect(f"sqlite:///{tmp_path}/history.db")
     client = client_of(database, credential="me:secret")
     assert client.get("/healthz").json() == {"status": "ok"}
+    assert client.head("/healthz").status_code == 200
     database.engine.dispose()
     (tmp_path / "history.db").write_text("garbage" * 100)
     assert client.get("/healthz").status_code == client.get("/", auth=("me", "secret")).status_code == 503

@@ -67,6 +67,7 @@ def create_app(
     app.state.schedule = schedule
     app.state.prefect_ui_url = prefect_ui_url and prefect_ui_url.rstrip("/")
 
+    @app.head("/healthz", include_in_schema=False)  # as uptime monitors ask
     @app.get("/healthz", tags=["probes"])
     def health() -> JSONResponse:
         """Is the database in reach? Needs no credential."""
