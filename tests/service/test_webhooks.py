@@ -3,18 +3,22 @@
 import base64
 import hmac
 import json
+import subprocess
+import sys
 import time
 
 import pytest
 from fastapi.testclient import TestClient
 
 from infra.config import Config
-from infra.history.deliveries import unfinished_deliveries
+from infra.history.deliveries import Change, store_changes, unfinished_deliveries
 from infra.settings import Settings
 from tests.pipeline.zoos import write_model
 from tests.service.harness import SECRET, commit_event
+from tests.services import PATIENCE
 from zoosmith.web import create_app
 from zoosmith.webhooks.concern import Concern
+from zoosmith.webhooks.dispatch import Dispatcher
 from zoosmith.webhooks.routes import LARGEST_BODY, webhook_router
 
 on_sqlite = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
@@ -27,6 +31,11 @@ ZOOS = {
 }
 VERSION = {"entity": "model_version", "action": "created", "timestamp": "now", "data": {"name": "a/b", "version": "3"}}
 BEARER = {"Authorization": f"Bearer {SECRET}"}
+RUN_BY_ID = """
+import sys, prefect, prefect.flow_engine, flows.zoo
+run = prefect.get_client(sync_client=True).read_flow_run(sys.argv[1])
+prefect.flow_engine.run_flow(flows.zoo.optimize_zoo, run, return_type="state")
+"""
 
 
 def client_of(database, secret=SECRET):
@@ -144,3 +153,27 @@ def test_a_file_concerns_the_models_that_read_it(bucket, tmp_path):
         "weights.bin",
         None,
     ]
+
+
+@on_sqlite
+@pytest.mark.xdist_group("prefect")
+def test_a_model_that_is_deleted_before_its_run_costs_only_its_own_delivery(database, prefect, tmp_path, monkeypatch):
+    monkeypatch.setenv("ZOOSMITH_HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("ZOOSMITH_CONFIG", str(config := tmp_path / "zoosmith.toml"))
+    config.write_text('[zoos.zoo]\nsource = "zoo"\ndestination = "out"')
+    deployment = prefect.create_deployment(prefect.create_flow_from_name("webhooks-test"), "webhooks")
+    dispatcher = Dispatcher(prefect, deployment, database, Config.read(config), lambda: None)
+
+    def dispatched():
+        dispatcher.step()
+        return prefect.read_flow_run(unfinished_deliveries(database)[0].prefect_run_id)
+
+    files = [write_model(tmp_path / "zoo" / name) for name in ("kept.onnx", "gone.onnx")]
+    store_changes(database, [Change("zoo", file.name, file.name) for file in files])
+    first = dispatched()
+    files[1].unlink()
+    engine = [sys.executable, "-c", RUN_BY_ID, str(first.id)]
+    subprocess.run(engine, check=True, timeout=PATIENCE)
+    dispatcher.step()
+    assert dispatched().parameters["models"] == ["kept.onnx"]
+    prefect.delete_deployment(deployment)

@@ -25,6 +25,8 @@ _MOST_AT_ONCE = 300
 _WAIT_FOR_DATA = timedelta(hours=1)
 _LOST_AFTER = timedelta(hours=2)
 _LOOK_AGAIN_SECONDS = 15
+_BROKE_OFF = "Flow run encountered an exception"
+"""How Prefect's message starts if a run raised, as when one of its models has since left the zoo."""
 
 
 class Dispatcher:
@@ -66,10 +68,12 @@ class Dispatcher:
             state = None
         # A worker that is killed leaves its run Running for ever. If it is only slow, a second run does no harm.
         is_lost = state and not (state.is_final() or state.is_scheduled()) and now() - state.timestamp > _LOST_AFTER
-        if state is None or state.is_crashed() or is_lost:
+        cause = state.message if state and (state.message or "").startswith(_BROKE_OFF) else None
+        if state is None or state.is_crashed() or is_lost or cause:
             spent = [delivery for delivery in started if delivery.attempts >= _MOST_ATTEMPTS]
-            advance(self._database, spent, "done", f"its run crashed {_MOST_ATTEMPTS} times")
-            advance(self._database, [each for each in started if each not in spent], "waiting", "its run crashed")
+            advance(self._database, spent, "done", cause or f"its run crashed {_MOST_ATTEMPTS} times")
+            again = [each for each in started if each not in spent]
+            advance(self._database, again, "waiting", cause or "its run crashed")
         elif state.is_final():
             advance(self._database, started, "done", None if state.is_completed() else state.message)
 
