@@ -1,5 +1,6 @@
 """The deployments: a nightly one for each zoo, two forms, and one for webhooks."""
 
+import asyncio
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +12,7 @@ from prefect.client.schemas.actions import DeploymentScheduleCreate, WorkPoolCre
 from prefect.client.schemas.filters import DeploymentFilter
 from prefect.client.schemas.schedules import CronSchedule
 from prefect.exceptions import ObjectAlreadyExists
+from prefect.server.schemas.schedules import CronSchedule as ServerSchedule
 from pydantic import ValidationError
 
 from flows.one_model import optimize_one_model
@@ -18,6 +20,7 @@ from flows.zoo import optimize_zoo
 from infra.config import FILE_NAME, Config, ZooConfig, dotted
 from infra.errors import UsageError
 from infra.settings import Settings
+from infra.storage import open_store, open_writable
 
 FLOWS: dict[str, Flow[..., Any]] = {each.name: each for each in (optimize_zoo, optimize_one_model)}
 WEBHOOKS = "webhooks"
@@ -42,7 +45,7 @@ class Deployment:
 
 def plan(config: Config) -> list[Deployment]:
     return [
-        *(_nightly(name, zoo) for name, zoo in config.zoos.items()),
+        *(_nightly(name, config) for name in config.zoos),
         Deployment(optimize_zoo, "any-zoo", "Run any zoo now."),
         Deployment(optimize_one_model, "one-model", "Run one model of a zoo now."),
         Deployment(optimize_zoo, WEBHOOKS, "Runs for the models that a registry or a bucket says have changed."),
@@ -112,23 +115,51 @@ def _worker_environment(settings: Settings) -> dict[str, str]:
     return {name: str(value) for name, value in given.items() if value}
 
 
-def _nightly(name: str, zoo: ZooConfig) -> Deployment:
-    def mistake(key: str, cause: str) -> UsageError:
-        return UsageError(f"{FILE_NAME}: {dotted(('zoos', name, key)).removesuffix('.')}: {cause}")
-
+def _nightly(name: str, config: Config) -> Deployment:
+    """Mistakes are found now, and not at two in the morning."""
     if not name or not set(name).isdisjoint(_NOT_IN_NAMES):
-        raise mistake("", f"Prefect needs a name, and one without any of {' '.join(_NOT_IN_NAMES)}")
+        raise _mistake(name, "", f"Prefect needs a name, and one without any of {' '.join(_NOT_IN_NAMES)}")
+    _check_places(name, config)
+    cron = _schedule(name, config.zoos[name])
+    return Deployment(optimize_zoo, f"nightly-{name}", "Every model of the zoo, one run at a time.", name, cron)
+
+
+def _check_places(name: str, config: Config) -> None:
+    zoo = config.zoos[name]
     if zoo.destination is None:
-        raise mistake("destination", "a zoo needs one to be served")
+        raise _mistake(name, "destination", "a zoo needs one to be served")
     if zoo.destination == zoo.source:
-        raise mistake("destination", "this is the zoo itself, and sources are never overwritten")
+        raise _mistake(name, "destination", "this is the zoo itself, and sources are never overwritten")
+    if others := [
+        other for other, each in config.zoos.items() if other != name and each.destination == zoo.destination
+    ]:
+        raise _mistake(name, "destination", f"the zoo {others[0]} has the same; each needs its own")
+    for key, address, open_ in (("source", zoo.source, open_store), ("destination", zoo.destination, open_writable)):
+        try:
+            if not address.startswith("s3://"):  # opening a bucket takes credentials, which only a run needs
+                open_(address)
+        except UsageError as error:
+            raise _mistake(name, key, str(error)) from None
+
+
+def _schedule(name: str, zoo: ZooConfig) -> CronSchedule | None:
+    if not zoo.schedule:
+        return None
     not_cron = f'{zoo.schedule!r} is not five cron fields, such as "0 2 * * *" for 02:00 each day'
     if len(zoo.schedule.split()) > 5:  # tools disagree on where the seconds go
-        raise mistake("schedule", not_cron)
+        raise _mistake(name, "schedule", not_cron)
     try:
-        cron = CronSchedule(cron=zoo.schedule, timezone=zoo.timezone) if zoo.schedule else None
+        cron = CronSchedule(cron=zoo.schedule, timezone=zoo.timezone)
     except ValidationError as error:
         if error.errors()[0]["loc"][0] == "cron":
-            raise mistake("schedule", not_cron) from None
-        raise mistake("timezone", f'{zoo.timezone!r} is not a time zone, such as "Europe/Paris"') from None
-    return Deployment(optimize_zoo, f"nightly-{name}", "Every model of the zoo, one run at a time.", name, cron)
+            raise _mistake(name, "schedule", not_cron) from None
+        raise _mistake(name, "timezone", f'{zoo.timezone!r} is not a time zone, such as "Europe/Paris"') from None
+    try:
+        asyncio.run(ServerSchedule(cron=zoo.schedule).get_dates(1))
+    except ValueError:  # Prefect takes such a schedule, and only its server's log says that nothing will run
+        raise _mistake(name, "schedule", f'the day of {zoo.schedule!r} never comes; "" is no schedule') from None
+    return cron
+
+
+def _mistake(zoo: str, key: str, cause: str) -> UsageError:
+    return UsageError(f"{FILE_NAME}: {dotted(('zoos', zoo, key)).removesuffix('.')}: {cause}")

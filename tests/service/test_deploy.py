@@ -54,6 +54,10 @@ def test_prefects_own_worker_runs_what_deploy_registers(site, prefect, tmp_path)
         ({"a": ZOO | {"schedule": "0 25 * * *"}}, "zoos.a.schedule: "),
         ({"a": ZOO | {"timezone": "Paris"}}, "zoos.a.timezone: 'Paris' is not a time zone"),
         ({"a": {"source": "zoo"}}, "zoos.a.destination: "),
+        ({"a": ZOO | {"schedule": "0 0 31 2 *"}}, "zoos.a.schedule: .* never comes"),
+        ({"a": ZOO | {"destination": "hf://owner/repo"}}, "zoos.a.destination: .* can only be read"),
+        ({"a": ZOO | {"source": "hf://repo"}}, "zoos.a.source: .* is not of the form"),
+        ({"a": ZOO, "b": ZOO | {"source": "other"}}, "zoos.a.destination: the zoo b has the same"),
         ({"a/b": ZOO}, 'zoos."a/b": Prefect needs a name'),
     ],
 )
