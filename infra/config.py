@@ -50,7 +50,7 @@ class Overrides(BaseModel):
     threads: Annotated[_Size, Field(le=1024)] | None = Field(
         default=None, description="The threads that models are served with, for tuning and timing. By default, one."
     )
-    tuning_seconds: Annotated[float, Field(ge=0, le=86400, strict=True)] | None = Field(
+    tuning_seconds: Annotated[int, Field(ge=0, le=86400, strict=True)] | None = Field(
         default=None, description="The time budget of ort-cpu for each model. By default, a minute."
     )
     verify: bool = Field(default=True, description="If off, results are published without being verified.")

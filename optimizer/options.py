@@ -18,7 +18,7 @@ class Options:
     """Names of rules that are off by default."""
     threads: int = 1
     """What `ort-cpu` tunes for."""
-    tuning_seconds: float = 60
+    tuning_seconds: int = 60
 
 
 @dataclass(frozen=True)

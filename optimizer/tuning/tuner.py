@@ -109,7 +109,7 @@ class _Search:
                 digest.update(chunk)
         inputs = {name: _workload(data) for name, data in self.feed.items()}
         rules = sorted(options.skip), sorted(options.enable)
-        asked = options.opset, rules, options.threads, float(options.tuning_seconds), asdict(self.subject.checks)
+        asked = options.opset, rules, options.threads, options.tuning_seconds, asdict(self.subject.checks)
         setting = latency.cpu_name(), ort.__version__, VERSION, CANDIDATES
         digest.update(json.dumps([inputs, asked, setting], sort_keys=True).encode())
         return digest.hexdigest()

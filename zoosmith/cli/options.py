@@ -87,7 +87,7 @@ def optimizer_options(command: Command) -> Command:
     )
     @click.option(
         "--tuning-seconds",
-        type=click.FloatRange(0, 86400),
+        type=click.IntRange(0, 86400),
         default=Options.tuning_seconds,
         metavar="S",
         help="For ort-cpu: the time budget a model.",
