@@ -1,5 +1,6 @@
 """One service, from its schedule and its forms to the dashboard, through a stop and a kill. The tests share it in order."""
 
+import re
 import shutil
 import signal
 import sqlite3
@@ -31,6 +32,11 @@ timezone = "Asia/Tokyo"
 [zoos.hub]
 source = "hf://owner/repo"
 destination = "out/hub"
+schedule = ""
+
+[zoos.unmounted]
+source = "unmounted"
+destination = "out/unmounted"
 schedule = ""
 """
 MARKUP = "<!channel> *a* [b](c) | <img src=x>.onnx"
@@ -106,6 +112,10 @@ def test_a_commit_on_the_hub_runs_just_the_model_that_it_changed(service):
     assert [run["parameters"]["models"] for run in service.runs("webhooks")] == [["first.onnx"], ["second[[]1].onnx"]]
     assert value_of(service.folder / "out" / "hub" / "second[1].onnx") == 2
     assert [run["trigger"] for run in service.api("runs?zoo=hub")] == ["webhook", "webhook"]
+
+
+def test_a_missing_folder_is_pointed_out_at_the_start(service):
+    assert re.findall(r"(\S+): there is no folder", service.log.read_text()) == ["zoos.unmounted.source"]
 
 
 def test_a_run_that_breaks_off_says_why(service):

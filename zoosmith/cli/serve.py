@@ -52,6 +52,8 @@ def serve(port: int, host: str, prefect_port: int | None, work_pool: str | None,
             say(f"Prefect UI  {running.prefect_ui_url}")
             say(f"Webhooks    {webhooks or 'off, since ZOOSMITH_WEBHOOK_SECRET is not set'}")
             print_schedules(running.deployments)
+            if not work_pool:
+                _point_out_missing_folders(zoos)
             say("Ready. Ctrl-C stops the service.")
             while True:
                 time.sleep(2)
@@ -85,6 +87,15 @@ def print_schedules(deployments: Sequence["Deployment"]) -> None:
         say(f"Zoo         {nightly.zoo}: {f'{cron.cron} ({cron.timezone})' if cron else 'no schedule'}")
     if not nightlies:
         say("Nothing is scheduled, since no zoosmith.toml names a zoo.")
+
+
+def _point_out_missing_folders(config: "Config") -> None:
+    """It may yet be mounted, and the other zoos should run meanwhile."""
+    from infra.config import FILE_NAME, dotted
+
+    for name, zoo in config.zoos.items():
+        if "://" not in zoo.source and not os.path.isdir(zoo.source):
+            say(f"Warning     {FILE_NAME}: {dotted(('zoos', name, 'source'))}: there is no folder {zoo.source}")
 
 
 @contextmanager
