@@ -175,7 +175,8 @@ class _Search:
         return self._build(options)
 
     def _build(self, options: Options) -> _Build:
-        gc.collect()  # the last graph is full of cycles, and the command line runs with the collector off
+        if not gc.isenabled():  # as on the command line, and the last graph is full of cycles
+            gc.collect()
         model, fired = load(self.subject.path, self.subject.data_files), Counter[str]()
         for stats in run_pipeline(lambda pass_: run_pass(model, pass_, options), options):
             fired.update(stats.rule_counts)
