@@ -161,9 +161,11 @@ class _Search:
         trials = []
         for trial in latency.trials(challenger, best, self.feed, self.options.threads, libraries, _SECONDS_A_TRIAL):
             trials.append(trial)
-            if not latency.is_slower([trial], margin=latency.TUNING_MARGIN):
+            if latency.slowdown([trial]) <= latency.TUNING_MARGIN.ratio:
                 return False, latency.slowdown(trials)
-        return True, latency.slowdown(trials)
+        # One short trial has too few rounds for the rank test to see a gain of a few percent.
+        pooled = [seconds for ours, _ in trials for seconds in ours], [seconds for _, old in trials for seconds in old]
+        return latency.is_slower([pooled], margin=latency.TUNING_MARGIN), latency.slowdown(trials)
 
     def _build_with(self, candidate: Candidate, base: Options) -> _Build:
         options = replace(base, enable=base.enable.union(candidate.rules))
