@@ -1,5 +1,8 @@
 """The ways in which optimizing a model can go wrong."""
 
+UNCOMPUTABLE_WEIGHT = (ArithmeticError, LookupError, TypeError, ValueError)
+"""Large weights are computed only as they are written, which is when a rule's mistake in that raises one of these."""
+
 
 class ModelError(Exception):
     """The model, or what was asked of it, is at fault. The message is one line for the user."""

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from optimizer import pipeline, repair
-from optimizer.errors import ModelError
+from optimizer.errors import UNCOMPUTABLE_WEIGHT, ModelError
 from optimizer.files import data_file_beside, data_locations, is_our_data_file, load, save
 from optimizer.ir import Model
 from optimizer.options import Checks, Options
@@ -50,7 +50,7 @@ def optimize_file(
 
 
 class _Uncomputable(ModelError):
-    """Large weights are computed only as they are written, which is when a rule's mistake in that shows."""
+    """The result has a weight that cannot be computed."""
 
 
 class _DataFiles(dict[str, Path]):
@@ -108,7 +108,7 @@ class _LiveBench:
             self.drafts.pop().unlink()
         try:
             self.drafts = save(self.model, self.draft)
-        except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+        except UNCOMPUTABLE_WEIGHT as error:
             raise _Uncomputable(f"the result cannot be written: {type(error).__name__}: {error}") from error
         return self.drafts
 

@@ -7,7 +7,7 @@ from infra.cache import Lease, digest_of_file
 from infra.history.records import Figures, Trials
 from infra.settings import Settings
 from optimizer import latency, pipeline
-from optimizer.errors import RuleError
+from optimizer.errors import UNCOMPUTABLE_WEIGHT, RuleError
 from optimizer.files import load, save, snapshot
 from optimizer.ir import Model
 from optimizer.options import Options
@@ -46,12 +46,7 @@ class Workshop:
         if stats.changed or state == self._source.digest:
             try:
                 state = snapshot.store(model, self._lease)
-            except (
-                ArithmeticError,
-                LookupError,
-                TypeError,
-                ValueError,
-            ) as error:  # large weights are computed only now
+            except UNCOMPUTABLE_WEIGHT as error:
                 culprit = next(iter(stats.rule_counts)) if len(stats.rule_counts) == 1 else name
                 raise RuleError(culprit, f"{type(error).__name__}: {error}") from error
         self._live = {state: model}
