@@ -21,16 +21,18 @@ from tests.databases import unavailable
 PATIENCE = 120
 
 
-def wait_until(condition, what="the condition"):
+def wait_until(condition, what="the condition", pause=0.05):
     deadline = time.monotonic() + PATIENCE
     while not (result := condition()):
         assert time.monotonic() < deadline, f"waited in vain for {what}"
-        time.sleep(0.05)
+        time.sleep(pause)
     return result
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
+    """It is left in TIME_WAIT, so for a minute the system gives it only to a server that asks for it by number."""
+    with socket.create_server(("127.0.0.1", 0)) as listener, socket.create_connection(listener.getsockname()):
+        listener.accept()[0].close()
         return listener.getsockname()[1]
 
 

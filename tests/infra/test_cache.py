@@ -8,6 +8,11 @@ from infra.cache.eviction import make_room, prune, usage
 from infra.errors import CacheMiss
 
 
+@pytest.fixture(autouse=True)
+def however_full_the_disk(monkeypatch):
+    monkeypatch.setattr("infra.cache.eviction._FREE_BYTES", 0)
+
+
 def fill(cache, *contents):
     """As if each had been used a day after the one before, long ago."""
     with Lease.on(cache) as lease:

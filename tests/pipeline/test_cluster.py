@@ -1,13 +1,14 @@
 """Several machines, played by Dask workers that share no folder."""
 
 import os
-import time
+import re
 from contextlib import ExitStack
+from datetime import UTC, datetime
 
 import pytest
 
 from tests.pipeline.zoos import cached, settled_runs, statuses, value_of, write_model
-from tests.services import PATIENCE, free_port, relaying, running
+from tests.services import PATIENCE, free_port, relaying, running, wait_until
 
 pytestmark = pytest.mark.xdist_group("prefect")
 
@@ -17,13 +18,14 @@ _LOOPBACK = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "12
 def test_a_run_outlives_a_worker(site, prefect, bucket, postgres_url, tmp_path, monkeypatch):
     import distributed
     import psycopg
+    from prefect.client.schemas.filters import FlowRunFilter, TaskRunFilter
 
     values = {f"{value}.onnx": value for value in range(1, 5)}
     for name, value in values.items():
         write_model(site.zoo / name, value, data_file=f"{value}.data")
     bucket.upload(site.zoo, "zoo")
     places, port = (f"{bucket.url}/zoo", f"{bucket.url}/out"), free_port()
-    address = f"tcp://127.0.0.1:{port}"
+    address, started = f"tcp://127.0.0.1:{port}", datetime.now(UTC)
 
     with ExitStack() as stack:
         stack.enter_context(running("distributed.cli.dask_scheduler", "--port", port, *_LOOPBACK))
@@ -38,8 +40,10 @@ def test_a_run_outlives_a_worker(site, prefect, bucket, postgres_url, tmp_path, 
         (doomed_relay, doomed), (survivor_relay, _) = start_worker("doomed"), start_worker("survivor")
 
         def kill_as_it_publishes(method, path):
-            if method == "PUT" and "/out/" in path:
-                time.sleep(1.5)  # for Prefect to have recorded the task as Running
+            if method == "PUT" and (model := re.search(r"/out/(\d\.onnx)", path)):
+                flow = FlowRunFilter(name={"any_": [model[1]]}, start_time={"after_": started})
+                task = TaskRunFilter(name={"any_": ["publish"]}, state={"type": {"any_": ["RUNNING"]}})
+                wait_until(lambda: prefect.read_task_runs(flow_run_filter=flow, task_run_filter=task), "its record")
                 doomed.kill()
 
         doomed_relay.meddle = kill_as_it_publishes
@@ -51,7 +55,7 @@ def test_a_run_outlives_a_worker(site, prefect, bucket, postgres_url, tmp_path, 
 
         result = site.run(*places, measure_latency=True)
 
-        assert doomed.poll() is not None
+        assert doomed.wait(PATIENCE)
         assert statuses(result) == dict.fromkeys(values, "optimized")
         assert len(cached(result)) == 1, "the survivor took up the dead worker's passes from the shared cache"
         assert any(method == "GET" and "/cache/blobs/" in path for method, path in survivor_relay.requests)
@@ -62,5 +66,5 @@ def test_a_run_outlives_a_worker(site, prefect, bucket, postgres_url, tmp_path, 
     with psycopg.connect(postgres_url) as database:
         assert database.execute("SELECT count(*) FROM outcomes").fetchone() == (8,)
         (flow_run,) = database.execute("SELECT prefect_run_id FROM runs ORDER BY id").fetchone()
-    assert ("publish", "Crashed") in settled_runs(prefect, flow_run)
+    assert settled_runs(prefect, flow_run, ("publish", "Crashed"))
     assert "postgresql://" not in str([run.parameters for run in prefect.read_flow_runs()])

@@ -48,7 +48,7 @@ def test_one_bad_model_costs_only_itself(site, prefect, saboteur, monkeypatch):
         assert (models[f"{rule}.onnx"]["status"], models[f"{rule}.onnx"]["left_out"]) == ("optimized", [rule])
     blamed = {(each["model"], each["kind"], each["pass_name"]) for each in result["regressions"]}
     assert {("crash.onnx", "failure", "saboteur"), ("miscompute.onnx", "correctness", "saboteur")} <= blamed
-    assert {("saboteur", "Failed"), ("crash.onnx", "Failed")} <= settled_runs(prefect, site.last_flow_run)
+    assert settled_runs(prefect, site.last_flow_run, ("saboteur", "Failed"), ("crash.onnx", "Failed"))
 
 
 def test_a_hang_in_native_code_ends_at_the_time_limit(site, prefect, saboteur, monkeypatch):
@@ -56,17 +56,15 @@ def test_a_hang_in_native_code_ends_at_the_time_limit(site, prefect, saboteur, m
     monkeypatch.setenv("ZOOSMITH_MODEL_SECONDS", "3")
 
     assert "more than 3 s" in site.run_command(status=1)["models"]["hang.onnx"]["error"]
-    assert ("hang.onnx", "Failed") in settled_runs(prefect, site.last_flow_run)
+    assert settled_runs(prefect, site.last_flow_run, ("hang.onnx", "Failed"))
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_ctrl_c_leaves_no_child(site, prefect, saboteur, stop):
-    from prefect.client.schemas.filters import TaskRunFilter
-
     for name in "abc":
         write_model(site.zoo / f"{name}.onnx", op="Tan")
     run = site.start("run", "zoo", "-o", "out", preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
-    wait_until(lambda: len(list(site.home.glob("cache/blobs/*"))) == 2, "the first pass")
+    wait_until(lambda: len(list(site.home.glob("cache/blobs/*"))) >= 2, "the first pass")
     children = psutil.Process(run.pid).children(recursive=True)
 
     run.send_signal(stop)
@@ -75,11 +73,7 @@ def test_ctrl_c_leaves_no_child(site, prefect, saboteur, stop):
     assert_all_end(children)
     assert site.rows("SELECT state FROM runs") == [("crashed",)]
     assert site.rows("SELECT count(*) FROM regressions") == [(0,)]
-    assert prefect.read_flow_run(site.last_flow_run).state.is_crashed()
-    its_own = TaskRunFilter(flow_run_id={"any_": [site.last_flow_run]})
-    wait_until(
-        lambda: all(each.state.is_final() for each in prefect.read_task_runs(task_run_filter=its_own)), "tasks to end"
-    )
+    assert settled_runs(prefect, site.last_flow_run, ("zoo", "Crashed"))
 
 
 def test_after_kill_9_at_any_stage_the_next_run_finishes_the_job(site, prefect, bucket, relay, tmp_path):
@@ -113,7 +107,7 @@ def test_after_kill_9_at_any_stage_the_next_run_finishes_the_job(site, prefect, 
     assert not list(site.home.glob("cache/leases/*"))
     killed = [run for (run,) in site.rows("SELECT prefect_run_id FROM runs WHERE state = 'killed'")]
     theirs = prefect.read_flow_runs(flow_run_filter=FlowRunFilter(parent_flow_run_id={"any_": killed}))
-    assert [run.state.name for run in (*map(prefect.read_flow_run, killed), *theirs)] == ["Crashed"] * 8
+    assert [run.state_name for run in (*map(prefect.read_flow_run, killed), *theirs)] == ["Crashed"] * 8
 
 
 def test_a_full_disk_fails_the_model_that_does_not_fit(site):

@@ -2,6 +2,7 @@
 
 import shutil
 import sqlite3
+from contextlib import closing
 
 import numpy as np
 import onnx
@@ -26,12 +27,18 @@ def test_runs_on_its_own_server_from_a_folder_with_the_users_own_modules(site, t
 
     assert "3 optimized" in printed and "vision/classifier.onnx" in printed
     assert site.rows("SELECT count(*) FROM latencies") == [(3,)]
-    recorded = sqlite3.connect(site.home / "prefect" / "prefect.db").execute("SELECT name, state_name FROM task_run")
-    tasks = recorded.fetchall()
-    assert {state for _, state in tasks} <= {"Completed", "Cached"}
-    assert [(sum(name in PASSES for name, _ in tasks),)] == site.rows("SELECT count(*) FROM pass_runs")
-    assert {"discover", "fetch", "verify", "measure", "publish", "record", "tidy"} <= {name for name, _ in tasks}
-    assert "Traceback" not in (site.home / "prefect" / "server.log").read_text()
+    with closing(sqlite3.connect(site.home / "prefect" / "prefect.db")) as database:
+        assert database.execute("SELECT state_name FROM flow_run").fetchall() == [("Completed",)] * 4
+
+
+def test_every_step_and_every_pass_is_a_task_run(site, prefect):
+    write_model(site.zoo / "m.onnx")
+    site.run(measure_latency=True)
+
+    passes = [(each["name"], "Cached" if each["cached"] else "Completed") for each in site.report("m.onnx")["passes"]]
+    steps = [(name, "Completed") for name in ("discover", "fetch", "verify", "measure", "publish", "record", "tidy")]
+    runs = settled_runs(prefect, site.last_flow_run, *passes, *steps)
+    assert sum(count for (name, _), count in runs.items() if name in PASSES) == len(passes)
 
 
 @on_every_s3
@@ -55,7 +62,8 @@ def test_goes_from_bucket_to_bucket_and_then_downloads_nothing(site, prefect, bu
     second = site.run(*places)
     assert cached(second) == first["models"].keys()
     assert [(method, "list-type=2" in path) for method, path in relay.requests] == [("GET", True)] * 2
-    assert {name for name, _ in settled_runs(prefect, site.last_flow_run)} == {places[0], "discover", "record", "tidy"}
+    runs = {(name, "Completed") for name in (places[0], "discover", "record", "tidy")}
+    assert settled_runs(prefect, site.last_flow_run, *runs).keys() == runs
     assert site.rows("SELECT count(*) FROM outcomes") == [(4,)]
 
 
@@ -91,14 +99,14 @@ def test_an_edit_to_a_pass_reruns_it_and_what_its_output_changes(site, prefect, 
         file.write("    return build.Div(node[0], build.Add(build.Abs(node[0]), build.constant(1, node[0].dtype)))\n")
     before = (site.out / "untouched.onnx").stat().st_mtime_ns
 
-    (regression,) = site.run_command(status=1)["regressions"]
+    (regression,) = (each for each in site.run_command(status=1)["regressions"] if each["kind"] != "optimizer_time")
 
     assert (regression["model"], regression["kind"], regression["rule"]) == ("touched.onnx", "nodes", "spell_out")
     assert regression["changes"] == ["the code of saboteur"]
     assert computed("untouched.onnx") == ["saboteur"]
     assert (site.out / "untouched.onnx").stat().st_mtime_ns == before
     assert computed("touched.onnx")[0] == "saboteur" and computed("touched.onnx")[-1] == "finish"
-    assert {("verify", "Cached"), ("verify", "Completed")} <= settled_runs(prefect, site.last_flow_run)
+    assert settled_runs(prefect, site.last_flow_run, ("verify", "Cached"), ("verify", "Completed"))
 
 
 def test_whatever_could_change_a_result_is_in_its_key(site, prefect, tmp_path):

@@ -5,6 +5,7 @@ import shutil
 import sqlite3
 import subprocess
 import sys
+from collections import Counter
 from contextlib import closing
 from pathlib import Path
 
@@ -57,19 +58,23 @@ def copy_of_product(folder):
     return folder
 
 
-def settled_runs(prefect, flow_run_id):
-    """The states of a zoo's flow runs and task runs, by name, once none is Running."""
+def settled_runs(prefect, flow_run_id, *expected):
+    """The names and states of a zoo's flow runs and task runs, once all have ended and the `expected` are among them.
+
+    Prefect records task runs late and not always in order, and may list one before it has a state.
+    """
     from prefect.client.schemas.filters import FlowRunFilter, TaskRunFilter
+    from prefect.client.schemas.objects import TERMINAL_STATES
 
     def settled():
         flows = prefect.read_flow_runs(flow_run_filter=FlowRunFilter(parent_flow_run_id={"any_": [flow_run_id]}))
         runs = [prefect.read_flow_run(flow_run_id), *flows]
         for flow in runs.copy():
             runs += prefect.read_task_runs(task_run_filter=TaskRunFilter(flow_run_id={"any_": [flow.id]}))
-        is_settled = all(run.state.is_final() for run in runs) and "tidy" in {run.name for run in runs}
-        return is_settled and {(run.name, run.state.name) for run in runs}
+        found = Counter((run.name, run.state_name) for run in runs)
+        return all(run.state_type in TERMINAL_STATES for run in runs) and found >= Counter(expected) and found
 
-    return wait_until(settled, "every run to end")
+    return wait_until(settled, f"every run to end, with {expected}", pause=0.3)
 
 
 class Site:

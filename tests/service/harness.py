@@ -7,6 +7,7 @@ import re
 import signal
 import subprocess
 from contextlib import contextmanager, suppress
+from functools import partial
 from urllib.parse import unquote, urlsplit
 
 import httpx
@@ -16,6 +17,8 @@ from tests.pipeline.zoos import ZOOSMITH
 from tests.services import PATIENCE, Handler, serving, wait_until
 
 SECRET = "open-sesame-0123456789"
+
+get, post = (partial(request, timeout=PATIENCE) for request in (httpx.get, httpx.post))
 
 
 class Service:
@@ -53,11 +56,10 @@ class Service:
         return self.process.returncode
 
     def api(self, path):
-        return httpx.get(f"{self.url}/api/{path}", auth=self.auth, timeout=PATIENCE).raise_for_status().json()
+        return get(f"{self.url}/api/{path}", auth=self.auth).raise_for_status().json()
 
     def prefect(self, path, **body):
-        response = httpx.post(f"{self.prefect_url}/api/{path}", json=body, auth=self.auth, timeout=PATIENCE)
-        return response.raise_for_status().json()
+        return post(f"{self.prefect_url}/api/{path}", json=body, auth=self.auth).raise_for_status().json()
 
     def deployments(self):
         return {each["name"]: each["id"] for each in self.prefect("deployments/filter")}

@@ -15,8 +15,8 @@ import pytest
 
 from tests.databases import unavailable
 from tests.pipeline.zoos import value_of, write_model
-from tests.service.harness import SECRET, Service
-from tests.services import PATIENCE, Bucket, free_port, wait_until
+from tests.service.harness import SECRET, Service, get, post
+from tests.services import Bucket, free_port, wait_until
 
 pytestmark = pytest.mark.xdist_group("registries")
 
@@ -43,7 +43,7 @@ def started(command, folder, **environment):
 
 def answers(url):
     with suppress(httpx.TransportError):
-        return httpx.get(url).is_success
+        return get(url).is_success
 
 
 @pytest.fixture(scope="module")
@@ -105,14 +105,12 @@ def service(tmp_path_factory):
 
 
 def mlflow(service, path, **body):
-    return (
-        httpx.post(f"{service.mlflow_url}/api/2.0/mlflow/{path}", json=body, timeout=PATIENCE).raise_for_status().json()
-    )
+    return post(f"{service.mlflow_url}/api/2.0/mlflow/{path}", json=body).raise_for_status().json()
 
 
 def tags(service, name):
     query = {"name": name, "version": "1"}
-    version = httpx.get(f"{service.mlflow_url}/api/2.0/mlflow/model-versions/get", params=query).json()["model_version"]
+    version = get(f"{service.mlflow_url}/api/2.0/mlflow/model-versions/get", params=query).json()["model_version"]
     return {tag["key"]: tag["value"] for tag in version.get("tags", [])}
 
 
@@ -121,8 +119,8 @@ def statuses(service, zoo):
 
 
 def test_both_servers_ask_for_the_credential(service):
-    assert httpx.get(service.url).status_code == 401
-    assert httpx.post(f"{service.prefect_url}/api/deployments/filter").status_code == 401
+    assert get(service.url).status_code == 401
+    assert post(f"{service.prefect_url}/api/deployments/filter").status_code == 401
 
 
 def test_an_upload_waits_for_its_data_file_and_our_own_uploads_start_nothing(service, tmp_path):

@@ -7,14 +7,13 @@ import sqlite3
 from contextlib import ExitStack, closing
 from datetime import UTC, datetime, timedelta
 
-import httpx
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from infra.locks import locked
 from tests.databases import unavailable
 from tests.pipeline.zoos import value_of, write_model
-from tests.service.harness import SECRET, Service, chat, commit_event, hub
+from tests.service.harness import SECRET, Service, chat, commit_event, get, hub, post
 from tests.services import wait_until
 
 pytestmark = pytest.mark.xdist_group("service")
@@ -74,7 +73,7 @@ def commit(service, name, value):
     content = write_model(service.folder / "scratch.onnx", value).read_bytes()
     service.commits[new] = service.commits.get(old, {}) | {name: content}
     url = f"{service.url}/webhooks/huggingface?secret={SECRET}"
-    assert [httpx.post(url, json=commit_event(old, new)).status_code for _ in range(2)] == [202, 200]
+    assert [post(url, json=commit_event(old, new)).status_code for _ in range(2)] == [202, 200]
     return old or ""
 
 
@@ -126,8 +125,8 @@ def test_a_run_that_breaks_off_says_why(service):
 @pytest.mark.parametrize("headers", [{"Origin": "https://other.example"}, {"Host": "other.example"}])
 def test_another_site_cannot_use_the_prefect_server(service, headers):
     url = f"{service.prefect_url}/api/deployments/{service.deployments()['nightly-vision']}/create_flow_run"
-    assert httpx.post(url, content=b"{}", headers=headers).status_code == 403
-    answer = httpx.get(f"{service.prefect_url}/api/admin/version", headers=headers)
+    assert post(url, content=b"{}", headers=headers).status_code == 403
+    answer = get(f"{service.prefect_url}/api/admin/version", headers=headers)
     assert "access-control-allow-origin" not in answer.headers
 
 
