@@ -34,7 +34,7 @@ def optimize_file(
         outcome = repair.optimize(bench, options, verify=checks is not None, tuning=tuning)
         if not outcome.is_publishable:
             return outcome, None
-        drafts = bench.write() if checks is None else bench.drafts
+        drafts = bench.write(keep_cached=False) if checks is None else bench.drafts
         result_bytes = sum(file.stat().st_size for file in drafts)
         report = build_report(
             describe(bench.model), outcome, options, source_bytes=source_bytes, result_bytes=result_bytes
@@ -87,7 +87,7 @@ class _LiveBench:
 
     def verify(self, options: Options) -> Verdict:
         try:
-            self.write()
+            self.write(keep_cached=True)
         except _Uncomputable as error:
             return Verdict("mismatch", str(error))
         self.progress("verifying")
@@ -102,12 +102,12 @@ class _LiveBench:
         self._is_untouched = False
         return reproduce(self.model, pass_, rule, options)
 
-    def write(self) -> list[Path]:
+    def write(self, *, keep_cached: bool) -> list[Path]:
         self.progress("writing")
         while self.drafts:
             self.drafts.pop().unlink()
         try:
-            self.drafts = save(self.model, self.draft)
+            self.drafts = save(self.model, self.draft, keep_cached=keep_cached)
         except UNCOMPUTABLE_WEIGHT as error:
             raise _Uncomputable(f"the result cannot be written: {type(error).__name__}: {error}") from error
         return self.drafts

@@ -14,7 +14,7 @@ from onnx import ModelProto, TensorProto, TypeProto
 from optimizer.files.decode import decode
 from optimizer.files.encode import encode
 from optimizer.files.skeleton import refer
-from optimizer.files.writing import stream_pieces
+from optimizer.files.streaming import stream_pieces
 from optimizer.ir import Dim, Model, Tensor, Value
 from optimizer.ir.dims import Atom, Expr
 from optimizer.ir.provenance import Original, Provenance, Rewrite

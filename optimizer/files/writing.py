@@ -3,9 +3,7 @@
 import io
 import os
 import re
-from collections import deque
-from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -15,31 +13,31 @@ from onnx import TensorProto
 
 from optimizer.files.encode import encode
 from optimizer.files.skeleton import refer
+from optimizer.files.streaming import stream_pieces, write_chunks
 from optimizer.files.wire import Field, Source, Spliced, field_header, splice
 from optimizer.ir import Model, Tensor
-from optimizer.ir.tensor import Chunk, DerivedTensor
+from optimizer.ir.tensor import Chunk
 
 PROTOBUF_LIMIT = 2**31 - 1
 _PAGE = 4096
 _PAGE_ALIGNED_FROM = 1 << 20  # so that a runtime can map it; smaller tensors would waste too much
 _ALIGNMENT = 16
-_LOOKAHEAD_BYTES = 24 << 20
 _DATA_FILE = re.compile(r".*\.[0-9a-f]{32}\.data")
 
 
-def save(model: Model, path: Path) -> list[Path]:
+def save(model: Model, path: Path, *, keep_cached: bool = True) -> list[Path]:
     """Write `path`, and return the files written: the data file if there is one, and last the model.
 
     A reader sees the old model or the new one, whole: a data file is named by its content, and each file
-    appears by a rename.
+    appears by a rename. Files that nothing is about to read are quicker to write without `keep_cached`.
     """
     if not model.has_external_data:
         message = _as_one_message(model)
         if message.length <= PROTOBUF_LIMIT:
             with replacing(path) as stream:
-                stream.writelines(stream_pieces(message.pieces))
+                write_chunks(stream, stream_pieces(message.pieces), keep_cached=keep_cached)
             return [path]
-    return _save_with_data_file(model, path)
+    return _save_with_data_file(model, path, keep_cached)
 
 
 def is_our_data_file(name: str) -> bool:
@@ -53,29 +51,6 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         with open(draft, "wb") as stream:
             yield stream
         os.replace(draft, path)
-
-
-def stream_pieces(pieces: Iterable[bytes | Tensor]) -> Iterator[Chunk]:
-    """The pieces' bytes in order. Derived weights are computed a little ahead, while others are being written."""
-    with ThreadPoolExecutor(2) as pool:
-        ahead: deque[tuple[Iterable[Chunk] | Future[list[Chunk]], int]] = deque()
-        held = 0
-
-        def drain(down_to: int) -> Iterator[Chunk]:
-            nonlocal held
-            while ahead and (held > down_to or not held):
-                chunks, size = ahead.popleft()
-                yield from chunks.result() if isinstance(chunks, Future) else chunks
-                held -= size
-
-        for piece in pieces:
-            if isinstance(piece, DerivedTensor):
-                yield from drain(max(0, _LOOKAHEAD_BYTES - piece.nbytes))
-                ahead.append((pool.submit(list, piece.chunks()), piece.nbytes))
-                held += piece.nbytes
-            else:
-                ahead.append(([piece] if isinstance(piece, bytes) else piece.chunks(), 0))
-        yield from drain(0)
 
 
 @contextmanager
@@ -111,10 +86,10 @@ def _as_one_message(model: Model) -> Spliced[Tensor]:
     return splice(source, len(mark), lambda field: marked.find(mark, field.payload, field.end) >= 0, put_weight)
 
 
-def _save_with_data_file(model: Model, path: Path) -> list[Path]:
+def _save_with_data_file(model: Model, path: Path, keep_cached: bool) -> list[Path]:
     placed: list[tuple[Tensor, TensorProto, int]] = []
     pieces: list[bytes | Tensor] = []
-    size = 0
+    size, digest = 0, xxhash.xxh3_128()
 
     def append(tensor: Tensor, proto: TensorProto) -> None:
         nonlocal size
@@ -123,15 +98,16 @@ def _save_with_data_file(model: Model, path: Path) -> list[Path]:
         placed.append((tensor, proto, size + padding))
         size += padding + tensor.nbytes
 
+    def hashed(chunk: Chunk) -> Chunk:
+        digest.update(chunk)
+        return chunk
+
     message = encode(model, append, keep_inline=False)
     written = []
     if placed:
-        digest = xxhash.xxh3_128()
         with _draft(path) as draft:
             with open(draft, "wb") as stream:
-                for chunk in stream_pieces(pieces):
-                    digest.update(chunk)
-                    stream.write(chunk)
+                write_chunks(stream, map(hashed, stream_pieces(pieces)), keep_cached=keep_cached)
             data_file = path.with_name(f"{path.name}.{digest.hexdigest()}.data")
             os.replace(draft, data_file)
         for tensor, proto, offset in placed:

@@ -51,7 +51,8 @@ class Tensor(ABC):
         if self.dtype not in dtypes.NATIVE:
             yield numpy_helper.from_array(array).raw_data
         elif array.flags.c_contiguous:
-            yield _bytes_of(array)
+            data = _bytes_of(array)
+            yield from (data[start : start + _CHUNK_BYTES] for start in range(0, len(data), _CHUNK_BYTES))
         else:
             # Copied first as it lies, a strip of a transposed matrix is then reordered within the cache.
             rows = max(1, _CHUNK_BYTES * len(array) // array.nbytes)

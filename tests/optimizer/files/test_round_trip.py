@@ -7,7 +7,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 from optimizer.errors import ModelError
-from optimizer.files import data_locations, load, save, writing
+from optimizer.files import data_locations, load, save, streaming, writing
 from optimizer.files.skeleton import refer
 from optimizer.runtime import open_session
 from tests.models import parse
@@ -122,6 +122,15 @@ def test_a_result_too_large_for_one_message_gets_a_data_file(tmp_path, monkeypat
     _, out = save(load(tmp_path / "in.onnx"), tmp_path / "out.onnx")
     (y,) = open_session(out, optimize=False).run(None, {"x": np.eye(20, dtype=np.float32)})
     np.testing.assert_array_equal(y, WEIGHT)
+
+
+@pytest.mark.parametrize("is_external", [False, True])
+def test_a_file_that_leaves_the_page_cache_as_it_is_written_is_the_same(tmp_path, monkeypatch, is_external):
+    monkeypatch.setattr(streaming, "_RELEASE_BYTES", 1 << 16)
+    weight = np.arange(20 * 300_000, dtype=np.float32).reshape(20, -1)
+    onnx.save(parse(PRODUCT.replace("30", "?"), w=weight), tmp_path / "in.onnx", save_as_external_data=is_external)
+    save(load(tmp_path / "in.onnx"), tmp_path / "out.onnx", keep_cached=False)
+    np.testing.assert_array_equal(numpy_helper.to_array(onnx.load(tmp_path / "out.onnx").graph.initializer[0]), weight)
 
 
 def test_weights_above_2_gb_pass_through_in_little_memory(tmp_path):
