@@ -23,7 +23,7 @@ def open_session(
     threads: int = 1,
     custom_op_libraries: Sequence[Path | str] = (),
     config: Mapping[str, str] = {},
-    profile_into: Path | None = None,
+    profile_into: str | None = None,
 ) -> Session:
     """With `optimize`, the runtime's own graph optimizations are on, as they are for users. 0 threads is all cores."""
     options = ort.SessionOptions()
@@ -36,5 +36,5 @@ def open_session(
     for key, setting in config.items():
         options.add_session_config_entry(key, setting)
     if profile_into is not None:
-        options.enable_profiling, options.profile_file_prefix = True, str(profile_into / "profile")
+        options.enable_profiling, options.profile_file_prefix = True, os.path.join(profile_into, "profile")
     return Session(model, options, providers=["CPUExecutionProvider"], enable_fallback=False)

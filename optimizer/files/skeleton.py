@@ -22,7 +22,8 @@ _RAW_FIELDS = {
 }
 
 
-def read_skeleton(path: Path) -> ModelProto:
+def read_skeleton(path: Path, from_bytes: int = LARGE_BYTES) -> ModelProto:
+    """Tensors of `from_bytes` or more are left in the file."""
     try:
         with open(path, "rb") as stream:
             source = Source(stream)
@@ -30,7 +31,7 @@ def read_skeleton(path: Path) -> ModelProto:
                 raise ModelError("the file is a Git LFS pointer and not a model; `git lfs pull` fetches the model")
             if not source.size:
                 raise ModelError("the file is empty")
-            spliced = splice(source, LARGE_BYTES, lambda _: True, lambda field: _as_reference(source, field))
+            spliced = splice(source, from_bytes, lambda _: True, lambda field: _as_reference(source, field))
         proto = ModelProto.FromString(b"".join(spliced.pieces))
     except DecodeError as error:
         raise ModelError(f"the file is truncated, damaged or not an ONNX model ({error})") from error

@@ -12,6 +12,7 @@ from optimizer.runtime import Session
 from optimizer.verify.probe import PREFIX, Probe, bodies, is_standard
 
 _MARK = f"{PREFIX}branch_"
+_ZERO = helper.make_attribute("value", numpy_helper.from_array(np.zeros((), np.float32)))
 
 
 class Branch(NamedTuple):
@@ -27,7 +28,8 @@ def mark_branches(probe: Probe) -> list[Branch]:
     def visit(nodes: Iterable[NodeProto], within: int | None) -> None:
         for node in nodes:
             if node.op_type != "If" or not is_standard(node):
-                visit((inner for body in bodies(node) for inner in body.node), within)
+                for body in bodies(node):
+                    visit(body.node, within)
                 continue
             for branch in node.attribute:
                 number = len(branches)
@@ -44,10 +46,11 @@ def mark_branches(probe: Probe) -> list[Branch]:
 def unreached(session: Session, branches: list[Branch]) -> list[str]:
     """The outermost ones only."""
     with Path(session.end_profiling()).open(errors="replace") as events:
-        reached = {None, *(int(number) for event in events for number in re.findall(rf"{_MARK}(\d+)_", event))}
+        marked = (event for event in events if _MARK in event)
+        reached = {None, *(int(number) for event in marked for number in re.findall(rf"{_MARK}(\d+)_", event))}
     return [label for number, (label, within) in enumerate(branches) if number not in reached and within in reached]
 
 
 def _marker(name: str) -> list[NodeProto]:
-    zero = helper.make_node("Constant", [], [f"{name}zero"], value=numpy_helper.from_array(np.zeros((), np.float32)))
-    return [zero, helper.make_node("Identity", zero.output, [name], name=name)]
+    zero = NodeProto(op_type="Constant", output=[f"{name}zero"], attribute=[_ZERO])
+    return [zero, NodeProto(op_type="Identity", input=zero.output, output=[name], name=name)]

@@ -33,6 +33,10 @@ class Case:
     feed: Feed
     expected: Outputs
 
+    @property
+    def size(self) -> int:
+        return sum(getattr(data, "size", 0) for data in self.feed.values())
+
     def __str__(self) -> str:
         shapes = [f"{name} {list(data.shape)}" for name, data in self.feed.items() if isinstance(data, np.ndarray)]
         return f"{self.origin}: {', '.join(shapes[:6])}{', ...' * (len(shapes) > 6)}" if shapes else self.origin
@@ -102,7 +106,7 @@ class Search:
         """One more set, if the samples leave a dimension at one size, mask nothing, or may have turned noise off."""
         masks = [each.name for each in self._inputs if is_mask(each) and each.is_tensor and each.is_required]
         idle_masks = [name for name in masks if all(np.all(case.feed[name] == 1) for case in self.cases)]
-        smallest = min(self.cases, key=lambda case: sum(getattr(data, "size", 0) for data in case.feed.values()))
+        smallest = min(self.cases, key=lambda case: case.size)
         unvaried = self._unvaried()
         batches = {dim: 2 if size == 1 else 1 for dim, size in unvaried.items() if self._dimensions.is_batch(dim)}
         lengths = {dim: size for dim, size in unvaried.items() if dim not in batches}

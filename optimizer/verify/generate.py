@@ -14,7 +14,7 @@ from onnx import NodeProto, TypeProto
 from optimizer.ir import Array, dtypes
 from optimizer.ir.operators import RESHAPING
 from optimizer.verify.interface import Input, held_type
-from optimizer.verify.probe import SMALL_BYTES, Probe
+from optimizer.verify.probe import SMALL_BYTES, Probe, byte_size
 from optimizer.verify.running import Feed
 from optimizer.verify.sizes import Sizes
 
@@ -66,8 +66,7 @@ class Generator:
         arrays = {
             name: self.probe.read(tensor)
             for name, tensor in defaults.items()
-            if tensor.data_type in dtypes.NATIVE
-            and dtypes.byte_size(tensor.data_type, math.prod(tensor.dims)) <= SMALL_BYTES
+            if tensor.data_type in dtypes.NATIVE and byte_size(tensor) <= SMALL_BYTES
         }
         rng = np.random.default_rng(0)
         floats = {name: nudged(array, rng) for name, array in arrays.items() if array.dtype.kind == "f"}

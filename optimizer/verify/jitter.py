@@ -5,7 +5,6 @@ where `fraction` is its own fractional part: whole numbers are exact and may be 
 Opposite frequencies give opposite errors, so of each pair of runs one tips over whatever is nearly tied.
 """
 
-import copy
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -13,10 +12,10 @@ from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper, shape
 
 from optimizer.ir import dtypes
 from optimizer.verify.probe import PREFIX, Probe, bodies, walk
-from optimizer.verify.running import Feed, Outputs, Refusal, Runtime, run
+from optimizer.verify.running import Feed, Refusal, Runs, Runtime
 
 _FREQUENCY = f"{PREFIX}frequency"
-_FREQUENCIES = (104729.0, -104729.0, 350377.0, -350377.0, 27449.0, -27449.0)
+_FREQUENCIES = [104729.0, -104729.0, 350377.0, -350377.0, 27449.0, -27449.0]
 # In units in the last place. A sum in another order is off by a few; half precision is computed in single.
 _AMPLITUDES = {dtypes.FLOAT16: 2.0**-10, dtypes.FLOAT: 8 * 2.0**-23, dtypes.DOUBLE: 8 * 2.0**-52}
 _ROUNDING = frozenset(
@@ -26,25 +25,24 @@ _ROUNDING = frozenset(
 )
 
 
-def jittered_runs(probe: Probe, runtime: Runtime, feeds: Sequence[Feed], *, is_random: bool) -> Iterator[list[Outputs]]:
+def jittered_runs(probe: Probe, runtime: Runtime, feeds: Sequence[Feed], *, is_random: bool) -> Iterator[Runs]:
     """For each frequency, the outputs for each feed. There are none if the runtime refuses the disturbed model."""
-    probe = copy.copy(probe)
+    probe = probe.copy()
     probe.replace(shape_inference.infer_shapes(probe.proto))
     from_data = _computed_from_data(probe)
     for graph in reversed(probe.graphs):  # inner ones first: rebuilding a graph copies those inside it
         _disturb(graph, from_data)
     probe.proto.graph.input.append(helper.make_tensor_value_info(_FREQUENCY, dtypes.FLOAT, []))
     probe.proto.graph.initializer.extend(_constants())
-    session = None
-    for frequency in _FREQUENCIES:
+    # No session stays in memory between two steps. Only a new one draws the same random numbers again.
+    steps = [[each] for each in _FREQUENCIES] if is_random else [_FREQUENCIES[:1], _FREQUENCIES[1:2], _FREQUENCIES[2:]]
+    for step in steps:
+        disturbed = [feed | {_FREQUENCY: np.array(frequency, np.float32)} for frequency in step for feed in feeds]
         try:
-            session = session or runtime.open(probe, optimize=False)
-            runs = [run(session, feed | {_FREQUENCY: np.array(frequency, np.float32)}) for feed in feeds]
+            runs = runtime.run_all(probe, disturbed, optimize=False)
         except Refusal:
             return
-        if is_random:  # only a new session draws the same numbers again
-            session = None
-        yield runs
+        yield from (runs[start : start + len(feeds)] for start in range(0, len(runs), len(feeds)))
 
 
 def _computed_from_data(probe: Probe) -> set[str]:

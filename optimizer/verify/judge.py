@@ -1,35 +1,34 @@
 """Run the original and the result, one at a time, and give the verdict."""
 
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
-from functools import cached_property, partial
-from itertools import islice
-from operator import itemgetter
+from functools import partial
 from pathlib import Path
 from time import perf_counter
-from typing import Literal
 
 from optimizer.errors import ModelError
 from optimizer.options import Checks
 from optimizer.outcome import Difference, Verdict
+from optimizer.verify.agreement import Agreement, Conclusion
 from optimizer.verify.branches import mark_branches, unreached
 from optimizer.verify.cases import GENERATED, Case, Search
-from optimizer.verify.compare import Comparison, compare, is_blank
+from optimizer.verify.compare import is_blank
 from optimizer.verify.interface import inputs_of, interface_change
 from optimizer.verify.jitter import jittered_runs
 from optimizer.verify.probe import PREFIX, Probe
+from optimizer.verify.quantizers import exposing, held_values, holding, quantized_in_both
 from optimizer.verify.randomness import pin_randomness
-from optimizer.verify.running import Feed, Outputs, Refusal, Runtime, run
+from optimizer.verify.running import Feed, Refusal, Runs, Runtime, run
 from optimizer.verify.samples import Samples, samples_beside
 from optimizer.verify.saturation import Logits
 
 Shapes = Mapping[str, tuple[int, ...]]
-Runs = list[Outputs]
-"""What one model gave for each case."""
 
 _DEFAULT_CHECKS = Checks()
 _OPTIMIZING = "with ONNX Runtime's optimizations on, "
+_HOLDING = "with the quantizers fed as in the original, "
 
 
 def verify(
@@ -77,12 +76,6 @@ def accepted_feeds(
     return [case.feed for case in search.find(samples_beside(model) if samples is None else samples)]
 
 
-class _Conclusion(Exception):
-    def __init__(self, status: Literal["mismatch", "unverified"], reason: str) -> None:
-        self.status = status
-        self.reason = reason
-
-
 class _Trial:
     def __init__(self, source: Probe, target: Probe, checks: Checks, runtime: Runtime) -> None:
         self.source = source
@@ -93,27 +86,28 @@ class _Trial:
         self.logits = Logits(source, target)
         self.cases: list[Case] = []
         self.notes = self.logits.notes
-        self.worst: dict[str, Comparison] = {}
-        self._disturbed: list[Runs] = []
 
     def judge(self, input_shapes: Shapes, samples: Samples) -> Verdict:
+        agreement = None
         try:
             emptiness = self._run_original(input_shapes, samples)
-            self._check_result()
-            self._check_optimized_result()
+            agreement = self._agreement(self.source, self.cases, self._feeds)
+            self._check_result(agreement)
+            if agreement.took_allowance:
+                self._check_between_quantizers()
+            self._check_optimized_result(agreement)
             verdict = Verdict("unverified", emptiness) if emptiness else Verdict("verified")
-        except _Conclusion as conclusion:
+        except Conclusion as conclusion:
             verdict = Verdict(conclusion.status, conclusion.reason)
-        differences = [Difference(name, c.max_error, c.share, c.allowance) for name, c in self.worst.items()]
+        worst = agreement.worst if agreement else {}
+        differences = [Difference(name, c.max_error, c.share, c.allowance) for name, c in worst.items()]
         return replace(verdict, inputs=list(map(str, self.cases)), differences=differences, notes=self.notes)
 
     def _run_original(self, input_shapes: Shapes, samples: Samples) -> str | None:
         """Find the cases. Returns why they show nothing, if so."""
         branches = mark_branches(self.source)
-        with tempfile.TemporaryDirectory() as folder:
-            open_ = partial(
-                self.runtime.open, self.source, optimize=False, profile_into=Path(folder) if branches else None
-            )
+        with tempfile.TemporaryDirectory() if branches else nullcontext() as folder:
+            open_ = partial(self.runtime.open, self.source, optimize=False, profile_into=folder)
             try:
                 session = open_()
                 inputs = inputs_of(self.source.proto, input_shapes)
@@ -125,9 +119,9 @@ class _Trial:
                     session = open_()
                     self.cases = [replace(case, expected=run(session, case.feed)) for case in self.cases]
             except Refusal as refusal:
-                raise _Conclusion("unverified", _unloadable(refusal)) from None
+                raise Conclusion("unverified", _unloadable(refusal)) from None
             except ModelError as error:
-                raise _Conclusion("unverified", f"the original cannot be run: {error}") from None
+                raise Conclusion("unverified", f"the original cannot be run: {error}") from None
             self.notes += search.notes
             if branches:
                 self.notes += [f"no input reached {label}" for label in unreached(session, branches)]
@@ -142,116 +136,65 @@ class _Trial:
             return f"the output {blank[0]} is empty or NaN on every input, which shows nothing; {search.remedy}"
         if not any(data.any() for tensors in answers for data in tensors.values()):
             # That is how a detector with outputs of a fixed size answers noise, and it leaves its weights untested.
-            if is_generated and any(tensor.data_location for tensor in self.source.constants.values()):
+            if is_generated and self.source.has_weights:
                 return f"every output is zero on every input, which shows nothing; {search.remedy}"
             self.notes.append("every output is zero on every input")
         self.notes += [f"the output {name} is empty or NaN on every input" for name in blank]
         return None
 
-    def _check_result(self) -> None:
+    def _check_result(self, agreement: Agreement) -> None:
         try:
             actual = self.runtime.run_all(self.target, self._feeds, optimize=False)
         except Refusal as refusal:
             raise _refused(refusal, "") from None
-        self._require_agreement(actual, [], "")
+        agreement.require(actual)
 
-    def _check_optimized_result(self) -> None:
-        """The file itself, as users will run it. Only a probe can be made to draw the original's random numbers."""
+    def _check_between_quantizers(self) -> None:
+        """Catches the faults that would hide in the allowance which quantized activations need."""
+        if not (names := quantized_in_both(self.source, self.target)):
+            return
+        case = min(self.cases, key=lambda case: case.size)
         try:
-            actual = self.runtime.run_all(
-                self.target if self.is_random else self.target.path, self._feeds, optimize=True
-            )
+            (expected,) = self.runtime.run_all(exposing(self.source, names), [case.feed], optimize=False)
+            held = held_values(expected, names)
+            source, target = (holding(probe, names, held) for probe in (self.source, self.target))
+            actual = self.runtime.run_all(target, [case.feed | held], optimize=False)
         except Refusal as refusal:
-            if self._optimized_original is not None:
+            self.notes.append(f"what feeds the quantizers was not compared: {refusal}")
+            return
+        self._agreement(source, [replace(case, expected=expected)], [case.feed | held]).require(actual, _HOLDING)
+
+    def _check_optimized_result(self, agreement: Agreement) -> None:
+        """The file itself, as users will run it. Only a probe can be made to draw the original's random numbers."""
+        result = self.target if self.is_random else self.target.path
+        try:
+            actual = self.runtime.run_all(result, self._feeds, optimize=True)
+        except Refusal as refusal:
+            if self._run_optimized_original() is not None:
                 raise _refused(refusal, _OPTIMIZING) from None
             self.notes.append(f"{_OPTIMIZING}neither model runs: {refusal}")
             return
-        if self._agree(self._expected, actual, self._disturbed):
+        if agreement.holds(actual):
             return
-        peer = self._optimized_original
-        if peer is not None and self._agree(peer, actual, []):
+        peer = self._run_optimized_original()
+        if peer is not None and agreement.holds_between(peer, actual):
             self.notes.append(f"{_OPTIMIZING}both models give other results than without, and agree with each other")
         else:
-            self._require_agreement(actual, [peer] if peer else [], _OPTIMIZING)
+            agreement.require(actual, _OPTIMIZING, [peer] if peer else [])
 
-    def _agree(self, expected: Runs, actual: Runs, disturbed: Sequence[Runs]) -> bool:
-        found = [item for runs in zip(expected, actual, *disturbed) for item in self._compare(*runs).items()]
-        if any(comparison.fault for _, comparison in found):
-            return False
-        for name, comparison in found:
-            self._record(name, comparison)
-        return True
-
-    def _require_agreement(self, actual: Runs, peers: list[Runs], setting: str) -> None:
-        """The original is disturbed only if there is a difference to account for, and no more often than that takes."""
-        while not self._agree(self._expected, actual, self._disturbed + peers):
-            if not (more := list(islice(self._jitter, 2))):
-                raise self._disagreement(actual, self._disturbed + peers, setting)
-            self._disturbed += more
-
-    def _disagreement(self, actual: Runs, disturbed: Sequence[Runs], setting: str) -> _Conclusion:
-        faults = []
-        for case, *runs in zip(self.cases, actual, *disturbed):
-            for name, comparison in self._compare(case.expected, *runs).items():
-                self._record(name, comparison)
-                if comparison.fault:
-                    faults.append((comparison.is_in_doubt, f"{setting}{name} {comparison.fault} on {case}"))
-        is_in_doubt, reason = min(faults, key=itemgetter(0))
-        if is_in_doubt:
-            remedy = "rounding alone moves the original as far, so supply samples on which it is steady"
-            return _Conclusion("unverified", f"{reason}; {remedy}")
-        return _Conclusion("mismatch", reason)
-
-    def _compare(self, expected: Outputs, actual: Outputs, *disturbed: Outputs) -> dict[str, Comparison]:
-        expected, actual, *others = map(self.logits.completed, (expected, actual, *disturbed))
-        found = {}
-        for output, tensors in actual.items():
-            name = output.removeprefix(PREFIX)
-            if tensors.keys() != expected[output].keys():
-                found[name] = Comparison(f"held {len(expected[output])} tensors and holds {len(tensors)}")
-                continue
-            parts = (
-                compare(
-                    expected[output][at],
-                    data,
-                    self.checks.tolerance,
-                    [o[output][at] for o in others if at in o[output]],
-                )
-                for at, data in tensors.items()
-            )
-            found[name] = max(parts, key=_severity, default=Comparison())
-        return found
-
-    def _record(self, name: str, comparison: Comparison) -> None:
-        known = self.worst.get(name, comparison)
-        self.worst[name] = Comparison(
-            max_error=max(known.max_error, comparison.max_error),
-            share=max(known.share, comparison.share),
-            allowance=max(known.allowance, comparison.allowance),
-        )
-
-    @property
-    def _feeds(self) -> list[Feed]:
-        return [case.feed for case in self.cases]
-
-    @property
-    def _expected(self) -> Runs:
-        return [case.expected for case in self.cases]
-
-    @cached_property
-    def _optimized_original(self) -> Runs | None:
+    def _run_optimized_original(self) -> Runs | None:
         try:
             return self.runtime.run_all(self.source, self._feeds, optimize=True)
         except Refusal:
             return None
 
-    @cached_property
-    def _jitter(self) -> Iterator[Runs]:
-        return jittered_runs(self.source, self.runtime, self._feeds, is_random=self.is_random)
+    def _agreement(self, original: Probe, cases: Sequence[Case], feeds: Sequence[Feed]) -> Agreement:
+        jitter = jittered_runs(original, self.runtime, feeds, is_random=self.is_random)
+        return Agreement(cases, jitter, self.logits, self.checks.tolerance)
 
-
-def _severity(comparison: Comparison) -> tuple[bool, bool, float]:
-    return bool(comparison.fault), not comparison.is_in_doubt, comparison.share
+    @property
+    def _feeds(self) -> list[Feed]:
+        return [case.feed for case in self.cases]
 
 
 def _unloadable(refusal: Refusal) -> str:
@@ -260,7 +203,7 @@ def _unloadable(refusal: Refusal) -> str:
     return f"ONNX Runtime cannot load the original ({refusal}); only --no-verify will write a result"
 
 
-def _refused(refusal: Refusal, setting: str) -> _Conclusion:
+def _refused(refusal: Refusal, setting: str) -> Conclusion:
     if "bad_alloc" in str(refusal):
         raise MemoryError(str(refusal))  # no rule is to blame
-    return _Conclusion("mismatch", f"{setting}the result does not run: {refusal}")
+    return Conclusion("mismatch", f"{setting}the result does not run: {refusal}")

@@ -3,6 +3,8 @@
 It is not read into our own graph: a fault in that would then be on both sides of the comparison.
 """
 
+import copy
+import math
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
@@ -14,7 +16,7 @@ from optimizer.errors import ModelError
 from optimizer.files import data_file_beside
 from optimizer.files.skeleton import THIS_FILE, read_skeleton, refer, reference_of
 from optimizer.ir import Array, dtypes
-from optimizer.ir.tensor import InlineTensor, StoredTensor
+from optimizer.ir.tensor import LARGE_BYTES, InlineTensor, StoredTensor
 
 PREFIX = "zoosmith::"
 """Of the names that instruments add."""
@@ -26,7 +28,7 @@ _WITH_BODIES = frozenset({"If", "Loop", "Scan", "SequenceMap"})
 class Probe:
     def __init__(self, path: Path, data_files: Mapping[str, Path] | None = None) -> None:
         self.path = path
-        self.proto: ModelProto = read_skeleton(path)
+        self.proto: ModelProto = read_skeleton(path, from_bytes=SMALL_BYTES)  # parsing the rest is quicker than not
         self._data_files = data_files
         self._files: dict[str, Path] = {}
         stored = [(tensor, may_stay) for tensor, may_stay in self._tensors() if tensor.data_location]
@@ -61,11 +63,20 @@ class Probe:
         found = {node.output[0]: node.attribute[0].t for node in in_nodes if node.attribute[0].HasField("t")}
         return found | {tensor.name: tensor for graph in self.graphs for tensor in graph.initializer}
 
+    @property
+    def has_weights(self) -> bool:
+        return any(byte_size(tensor) >= LARGE_BYTES for tensor in self.constants.values())
+
     def read(self, tensor: TensorProto) -> Array:
         if not tensor.data_location:
             return InlineTensor(tensor).array()
         location, offset, _ = reference_of(tensor)
         return StoredTensor(tensor.data_type, tuple(tensor.dims), None, self.folder / location, offset).array()
+
+    def copy(self) -> "Probe":
+        other = copy.copy(self)
+        other.replace(copy.deepcopy(self.proto))
+        return other
 
     def replace(self, proto: ModelProto) -> None:
         self.proto = proto
@@ -106,6 +117,10 @@ def walk(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
         yield node
         for body in bodies(node):
             yield from walk(body.node)
+
+
+def byte_size(tensor: TensorProto) -> int:
+    return dtypes.byte_size(tensor.data_type, math.prod(tensor.dims))
 
 
 def is_standard(node: NodeProto) -> bool:

@@ -16,6 +16,8 @@ from optimizer.verify.probe import Probe
 Feed = dict[str, Any]
 Outputs = dict[str, dict[str, Array]]
 """By output, its tensors by their place in it: one for a tensor, any number for a sequence, a map or an optional."""
+Runs = list[Outputs]
+"""What one model gave for each feed."""
 
 # The status code, and the places in the runtime's source that it names.
 _CLUTTER = re.compile(
@@ -34,7 +36,7 @@ class Runtime:
     threads: int
     custom_op_libraries: Sequence[str]
 
-    def open(self, model: Probe | Path, *, optimize: bool, profile_into: Path | None = None) -> Session:
+    def open(self, model: Probe | Path, *, optimize: bool, profile_into: str | None = None) -> Session:
         config = {"session.intra_op.allow_spinning": "0"}  # idle threads would take the cores from our comparing
         if isinstance(model, Probe):
             config["session.model_external_initializers_file_folder_path"] = str(model.folder)
@@ -50,7 +52,7 @@ class Runtime:
                 profile_into=profile_into,
             )
 
-    def run_all(self, model: Probe | Path, feeds: Sequence[Feed], *, optimize: bool) -> list[Outputs]:
+    def run_all(self, model: Probe | Path, feeds: Sequence[Feed], *, optimize: bool) -> Runs:
         session = self.open(model, optimize=optimize)
         return [run(session, feed) for feed in feeds]
 

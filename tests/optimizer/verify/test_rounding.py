@@ -1,6 +1,8 @@
 """Models that amplify rounding: a sound rewrite is not blamed, and a wrong one still is."""
 
 import numpy as np
+import pytest
+from onnx import numpy_helper
 
 from tests.models import parse
 
@@ -31,6 +33,24 @@ def test_quantized_activations(judge):
     (difference,) = verdict.differences
     assert 1e-3 < difference.max_error <= difference.allowance < 0.5
     assert judge(*pair(quantized(3), "float[?, 64]", rows=2048, error=1.01)).status == "mismatch"
+
+
+@pytest.mark.parametrize("layer", [0, 3, 7])
+def test_a_fault_within_the_allowance_shows_between_quantizers(judge, layer):
+    """Rows are mixed, as attention mixes them, so a step that tips reaches every entry of the output."""
+    layers = [
+        f"q{i}, s{i}, z{i} = DynamicQuantizeLinear(h{i})  d{i} = DequantizeLinear(q{i}, s{i}, z{i})  "
+        f"t{i} = Transpose(d{i})  r{i} = Reshape(t{i}, rows)  h{i + 1} = MatMul(r{i}, v)"
+        for i in range(8)
+    ]
+    rest = f"rows = Constant<value_ints = [-1, 64]>()  h0 = Identity(h)  {'  '.join(layers)}  y = Identity(h8)"
+    original, result = pair(rest, "float[?, 64]", rows=2048)
+    assert judge(original, result).status == "verified"
+    next(node for node in result.graph.node if node.output == [f"h{layer + 1}"]).input[1] = "off"
+    result.graph.initializer.append(numpy_helper.from_array(W * np.float32(1.001), "off"))
+    verdict = judge(original, result)
+    assert verdict.status == "mismatch"
+    assert verdict.reason.startswith("with the quantizers fed as in the original")
 
 
 def nearly_tied(columns):
