@@ -7,7 +7,7 @@ import numpy as np
 from onnx import GraphProto, ValueInfoProto
 
 from optimizer.errors import NotKnown
-from optimizer.ir import Graph, Value, dims, dtypes
+from optimizer.ir import Array, Graph, Value, dims, dtypes
 from optimizer.ir.operators import REDUCTIONS, SOFTMAXES
 from optimizer.ir.tensor import ArrayTensor
 from optimizer.passes.upgrade_opset.draft import Draft, Unconvertible, is_reference
@@ -237,8 +237,23 @@ def _keep_old_sampling(draft: Draft) -> None:
         draft.attrs["nearest_mode"] = "ceil"
         if factors is None or factors.max() > 1:
             x = build.value("Resize", x, roi, build.Min(scales, 1.0), **draft.attrs)
-            scales, draft.attrs["nearest_mode"] = build.Max(scales, 1.0), "floor"
+            growth, draft.attrs["nearest_mode"] = build.Max(scales, 1.0), "floor"
+            if not _surely_grows(draft.node[0], factors):
+                # The runtime copies where a Resize leaves the shape as it is. So whenever the first node has changed
+                # the shape, the second does too: it doubles a spare axis.
+                spare = build.Sub(2.0, build.Floor(build.ReduceMin(build.Min(scales, 1.0))))
+                x, growth = build.Unsqueeze(x, axes=[0]), build.Concat(spare, growth, axis=0)
+                draft.afterwards = lambda y: build.Gather(y, 0)
+            scales = growth
     draft.inputs = [x, roi, scales]
+
+
+def _surely_grows(x: Value, factors: Array | None) -> bool:
+    """Whether some axis gains an entry. A dimension that is not known may be 1."""
+    if factors is None:
+        return False
+    sizes = [dim if isinstance(dim, int) else 1 for dim in x.dims or [1] * len(factors)]
+    return any(int(np.float32(size) * factor) > size for size, factor in zip(sizes, factors))
 
 
 @adapts(13, "Resize")

@@ -183,6 +183,16 @@ def test_resize_keeps_its_old_sampling(new, mode, height, width):
     upgraded(f"(float[1,1,7,9] x, float[4] s) => {node}", 10, new, inputs=[feed])
 
 
+@pytest.mark.parametrize("new", [11, 13, 18])
+@pytest.mark.parametrize(("height", "width"), [(1.1, 0.5), (1.1, 1), (1, 0.5), (1.4, 0.3)])
+def test_resize_samples_an_axis_that_grows_by_less_than_an_entry(new, height, width):
+    scales, node = np.float32([1, 1, height, width]), "(float[1,1,?,?] y) { y = Resize(x, s) }"
+    upgraded(f"(float[1,1,7,9] x) => {node}", 10, new, s=scales)
+    upgraded(f"(float[1,1,H,9] x) => {node}", 10, new, sizes=(1, 2, 7, 12), s=scales)
+    feed = {"x": np.arange(63, dtype=np.float32).reshape(1, 1, 7, 9), "s": scales}
+    upgraded(f"(float[1,1,7,9] x, float[4] s) => {node}", 10, new, inputs=[feed])
+
+
 @pytest.mark.parametrize("rounding", ["floor", "round_prefer_floor"])
 def test_tensorflows_half_pixel_becomes_other_rounding(rounding):
     node = f'Resize<coordinate_transformation_mode="tf_half_pixel_for_nn", nearest_mode="{rounding}">(x, none, none, s)'
