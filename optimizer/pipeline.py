@@ -82,7 +82,8 @@ STAGES = (
     # These find nothing to do unless the tuner has enabled some of their rules.
     until_stable(hoist_slices, restructure_convolutions, *_CLEAN_UP, sink_transposes),
     until_stable(choose_kernels, *_CLEAN_UP, sink_transposes),
-    once(suit_runtime, merge_duplicates),
+    once(suit_runtime),
+    until_stable(fold_constants, simplify_shape_arithmetic, merge_duplicates),
     once(finish),
 )
 

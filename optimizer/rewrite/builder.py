@@ -60,7 +60,9 @@ class Builder:
 
     def node(self, op: str, *operands: Any, outputs: int = 1, **settings: Any) -> Node:
         domain = op.rpartition("::")[0]
-        opset = self.model.opsets.get(domain, 1) if domain else self.opset
+        if domain and domain not in self.model.opsets:
+            self.model.shell.opset_import.add(domain=domain, version=1)
+        opset = self.model.opsets[domain] if domain else self.opset
         known = signature(op, opset)
         if known is None and not domain:
             raise NotKnown  # this opset lacks the operator

@@ -1,5 +1,6 @@
 """The families of rewrites that may make a model faster, in the order in which they are tried."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 OPSETS = (23, 21)
@@ -9,14 +10,22 @@ OPSETS = (23, 21)
 class Candidate(NamedTuple):
     name: str
     rules: tuple[str, ...] = ()
-    """It is worth timing if the first of them applies. The others clear up after that one."""
+    """It is worth timing if the first of them applies. The others prepare for that one, or clear up after it."""
     upgrades: bool = False
     """Whether it works on operators that only newer opsets have."""
+
+
+def together(candidates: Sequence[Candidate]) -> Candidate:
+    rules = tuple(rule for candidate in candidates for rule in candidate.rules)
+    return Candidate(" + ".join(each.name for each in candidates), rules, any(each.upgrades for each in candidates))
 
 
 def _of(*rules: str, upgrades: bool = False) -> Candidate:
     return Candidate(rules[0], rules, upgrades)
 
+
+_INTERLEAVING = ("postpone_depth_to_space", "merge_depth_to_space", "spread_whole_pixels")
+_UPSAMPLING = ("convolve_before_upsampling", *_INTERLEAVING)
 
 # Later ones build on earlier ones, and the likelier gains come first, in case the time runs out.
 CANDIDATES = (
@@ -25,10 +34,16 @@ CANDIDATES = (
     _of("multiply_by_convolution", upgrades=True),
     _of("hoist_slice", "pick_by_slicing", upgrades=True),
     _of("convolve_by_winograd"),
-    _of("convolve_by_phase", "postpone_depth_to_space"),
-    _of("convolve_before_upsampling", "postpone_depth_to_space"),
+    _of("convolve_by_phase", *_INTERLEAVING),
+    _of(*_UPSAMPLING),
     _of("activate_in_blocks", "enter_blocks_once"),
+    _of("convolve_by_large_winograd"),
+    _of("gate_the_weights", "pool_before_convolution", "convolve_addends_apart", *_UPSAMPLING),
+    _of("spread_whole_pixels"),
+    _of("convolve_in_strips"),
+    _of("multiply_lone_pixels"),
     _of("pad_channels"),
+    _of("add_in_convolution"),
     _of("attend_in_blocks", upgrades=True),
     _of("keep_additions_apart", upgrades=True),
     _of("spell_out_softplus"),

@@ -1,6 +1,7 @@
 """Try each candidate on top of the best so far, and keep it only if it is really faster and still verifies."""
 
 import gc
+import hashlib
 import json
 import shutil
 import tempfile
@@ -14,7 +15,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import xxhash
 
-from optimizer import VERSION, latency
+import optimizer
+from optimizer import latency
 from optimizer.errors import ModelError, RuleError
 from optimizer.files import load, replacing, save
 from optimizer.ir import Model
@@ -22,7 +24,7 @@ from optimizer.options import Checks, Options
 from optimizer.outcome import Trial, Tuning
 from optimizer.pipeline import run_pass, run_pipeline
 from optimizer.runtime import ort
-from optimizer.tuning.candidates import CANDIDATES, OPSETS, Candidate
+from optimizer.tuning.candidates import CANDIDATES, OPSETS, Candidate, together
 from optimizer.verify import accepted_feeds, verify
 from optimizer.verify.samples import Samples
 
@@ -95,37 +97,27 @@ class _Search:
         self.options = options
         self.opsets = [] if options.opset else list(OPSETS)
         portable = self._build(options)
-        self.kept = [_Kept(options, self._write(portable, "portable"), portable.fired)]
+        self.kept = [_Kept(options, self._write(portable), portable.fired)]
         try:
             self.feed = accepted_feeds(subject.path, subject.checks, **self.where)[0]
         except ModelError as error:
             raise ModelError(f"a model that cannot be run cannot be tuned: {error}") from error
 
     def key(self) -> str:
-        """Weights in a data file count too, as that file is named by its content."""
+        """Of the portable result and of the code. Weights in a data file count too, as that is named by its content."""
         options, digest = self.options, xxhash.xxh3_128()
-        with open(self.kept[0].path, "rb") as stream:
-            while chunk := stream.read(1 << 20):
-                digest.update(chunk)
+        for path in (self.kept[0].path, *sorted(Path(optimizer.__file__).parent.rglob("*.py"))):
+            with open(path, "rb") as stream:
+                hashlib.file_digest(stream, lambda: digest)
         inputs = {name: _workload(data) for name, data in self.feed.items()}
         rules = sorted(options.skip), sorted(options.enable)
         asked = options.opset, rules, options.threads, options.tuning_seconds, asdict(self.subject.checks)
-        setting = latency.cpu_name(), ort.__version__, VERSION, CANDIDATES
+        setting = latency.cpu_name(), ort.__version__
         digest.update(json.dumps([inputs, asked, setting], sort_keys=True).encode())
         return digest.hexdigest()
 
     def run(self, progress: Callable[[str], None]) -> Tuning:
-        trials, longest = list[Trial](), 0.0
-        for candidate in CANDIDATES:
-            started = time.monotonic()
-            if started + longest > self.deadline:
-                trials.append(Trial(candidate.name, "out of time"))
-                continue
-            progress(f"trying {candidate.name}")
-            if trial := self._try(candidate):
-                trials.append(trial)
-            longest = max(longest, time.monotonic() - started)
-
+        trials = self._try_all(progress)
         progress("verifying what was kept")
         for index in reversed([index for index, trial in enumerate(trials) if trial.result == "kept"]):
             verdict = verify(self.subject.path, self.kept[-1].path, self.subject.checks, **self.where)
@@ -136,17 +128,42 @@ class _Search:
         best = self.kept[-1].options
         return Tuning(best.opset, sorted(best.enable - self.options.enable), trials)
 
-    def _try(self, candidate: Candidate) -> Trial | None:
-        """None if the candidate has nothing to do in this model."""
-        best = self.kept[-1]
+    def _try_all(self, progress: Callable[[str], None]) -> list[Trial]:
+        trials, longest = list[Trial](), 0.0
+        undecided = list[Candidate]()
+        """Those whose gain was too small to be sure of, and those that there was no time for."""
+        for candidate in CANDIDATES:
+            started = time.monotonic()
+            if started + 2 * longest > self.deadline:  # the last trial needs time too
+                trials.append(Trial(candidate.name, "out of time"))
+                undecided.append(candidate)
+                continue
+            progress(f"trying {candidate.name}")
+            if trial := self._try(candidate):
+                trials.append(trial)
+                if trial.result == "no faster" and (trial.speed_up or 0) > 1:
+                    undecided.append(candidate)
+            longest = max(longest, time.monotonic() - started)
+        is_new = len(undecided) > 1 or any(trial.result == "out of time" for trial in trials)
+        if is_new and time.monotonic() < self.deadline:
+            progress("trying the undecided ones together")
+            last = self._try(*undecided)
+            trials = [trial for trial in (*trials, last) if trial and trial.result != "out of time"]
+        return trials
+
+    def _try(self, *candidates: Candidate) -> Trial | None:
+        """None if they have nothing to do in this model."""
+        best, candidate = self.kept[-1], together(candidates)
         try:
             built = self._build_with(candidate, best.options)
         except (ModelError, RuleError) as error:
             return Trial(candidate.name, "failed", reason=str(error))
-        if not _has_effect(candidate, built.fired, best.fired):
+        effective = [each for each in candidates if _has_effect(each, built.fired, best.fired)]
+        if not effective:
             return None
+        candidate = together(effective)
         try:
-            path = self._write(built, candidate.name)  # large weights are computed only now
+            path = self._write(built)  # large weights are computed only now
             is_faster, speed_up = self._race(path, best.path)
         except Exception as error:  # the runtime's exceptions share no base class
             return Trial(candidate.name, "failed", reason=str(error).partition("\n")[0])
@@ -184,9 +201,8 @@ class _Search:
             fired.update(stats.rule_counts)
         return _Build(options, model, fired)
 
-    def _write(self, built: _Build, name: str) -> Path:
-        (self.scratch / name).mkdir()
-        return save(built.model, self.scratch / name / "model.onnx")[-1]
+    def _write(self, built: _Build) -> Path:
+        return save(built.model, Path(tempfile.mkdtemp(dir=self.scratch), "model.onnx"))[-1]
 
 
 def _workload(data: object) -> object:
@@ -200,5 +216,5 @@ def _workload(data: object) -> object:
 def _has_effect(candidate: Candidate, fired: Counter[str], before: Counter[str]) -> bool:
     """A newer opset is of use only for the operators that it lets us fuse."""
     if candidate.rules:
-        return candidate.rules[0] in fired
+        return candidate.rules[0] in fired.keys() - before.keys()
     return any(rule.startswith("fuse_") for rule in fired.keys() - before.keys())

@@ -1,7 +1,7 @@
 """Compute the same thing with other operators, whose kernels in ONNX Runtime are faster."""
 
-from optimizer.passes.choose_kernels import operators, winograd
+from optimizer.passes.choose_kernels import narrow, operators, winograd
 
-__all__ = ["operators", "winograd"]
+__all__ = ["narrow", "operators", "winograd"]
 
 TARGET = "ort-cpu"

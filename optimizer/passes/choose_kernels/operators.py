@@ -1,12 +1,8 @@
 """One operator for another."""
 
-from onnx import helper
-
 from optimizer.ir import Node, Value
 from optimizer.ir.dtypes import FLOAT
 from optimizer.rewrite import Builder, rule
-
-_MICROSOFT = "com.microsoft"
 
 
 @rule("Attention", dtypes={FLOAT}, default=False)
@@ -21,9 +17,7 @@ def attend_in_blocks(build: Builder, node: Node) -> Value | None:
         or settings
     ):
         return None
-    if _MICROSOFT not in build.model.opsets:
-        build.model.shell.opset_import.append(helper.make_opsetid(_MICROSOFT, 1))
-    return build.value(f"{_MICROSOFT}::MultiHeadAttention", *node, num_heads=heads, scale=node.get("scale"))
+    return build.value("com.microsoft::MultiHeadAttention", *node, num_heads=heads, scale=node.get("scale"))
 
 
 @rule("Mish", "Softplus", dtypes={FLOAT}, default=False)

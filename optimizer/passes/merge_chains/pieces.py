@@ -10,7 +10,7 @@ import numpy as np
 from optimizer.algebra.slicing import build_slice, cut_of, effective_cuts, piece_of, single_cut
 from optimizer.errors import NotKnown
 from optimizer.ir import Dim, Graph, Node, Value, dims
-from optimizer.ir.settings import Cut, pad_amounts, permutation
+from optimizer.ir.settings import Cut, axes_of, pad_amounts, permutation
 from optimizer.rewrite import Builder, Rewriter, constant, op, rule, sweep, variables
 
 (x,) = variables("x")
@@ -112,6 +112,14 @@ def pick_before_transpose(build: Builder, node: Node, transpose: Node, x: Value,
     perm = list(permutation(transpose))
     axis = perm.pop(x.axis(node.get("axis")))
     return build.Gather(x, index, axis=axis) if index.rank == 0 and perm == sorted(perm) else None
+
+
+@rule(op.Unsqueeze(op.Gather(x, index).exclusive("gather")))
+def pick_with_axis(build: Builder, node: Node, gather: Node, x: Value, index: Value) -> Value | None:
+    """Picking one index and putting its axis back is picking a list of one."""
+    axis = x.axis(gather.get("axis"))
+    is_put_back = index.rank == 0 and axes_of(node, node.output.rank) == [axis]
+    return build.Gather(x, index.array.reshape(1), axis=axis) if is_put_back else None
 
 
 @rule(op.Gather(op.Reshape(x).named("splitting"), index))

@@ -1,7 +1,7 @@
 """Turn convolutions into the plain two-dimensional kind, for which ONNX Runtime has its fastest kernels."""
 
-from optimizer.passes.restructure_convolutions import lifting, upsampling
+from optimizer.passes.restructure_convolutions import gating, lifting, upsampling
 
-__all__ = ["lifting", "upsampling"]
+__all__ = ["gating", "lifting", "upsampling"]
 
 TARGET = "ort-cpu"

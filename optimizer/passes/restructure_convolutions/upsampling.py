@@ -5,23 +5,15 @@ Each position within a block of output pixels is a phase, and takes its own set 
 
 import numpy as np
 
+from optimizer.algebra.images import TO_PIXELS, TO_PLANES, cropped, is_pointwise, regrouped, repetition, size_of
 from optimizer.algebra.weights import own_weight
-from optimizer.errors import NotKnown
 from optimizer.ir import Array, Node, Value
 from optimizer.ir.dtypes import FLOAT
 from optimizer.ir.operators import UNARY
-from optimizer.ir.settings import UNBOUNDED, Window
+from optimizer.ir.settings import Window
 from optimizer.rewrite import Builder, op, rule, variables
-from optimizer.shapes.resize import resize_request
 
 (x,) = variables("x")
-
-# The settings under which a nearest Resize by a whole factor repeats each pixel.
-_REPEATING = {
-    ("asymmetric", "floor"),
-    ("half_pixel", "round_prefer_floor"),
-    ("half_pixel", "round_prefer_ceil"),
-}
 
 
 @rule(op.ConvTranspose(x, group=1, output_shape=None), since_opset=11, dtypes={FLOAT}, default=False)
@@ -47,11 +39,9 @@ def convolve_by_phase(build: Builder, node: Node, x: Value) -> Value | None:
     kernel = build.derive(by_phase, weight, shape=(phases * maps, channels, *taps))
     y = build.Conv(x, kernel, _tiled(node.input("B"), phases), pads=[count - 1 for count in taps] * 2)
     if stride_h == stride_w:
-        y = build.DepthToSpace(y, blocksize=stride_w) if phases > 1 else y
-    else:
-        by_pixel = build.Reshape(build.Transpose(y, perm=[0, 2, 3, 1]), [0, 1, -1, maps])
-        y = build.Transpose(by_pixel, perm=[0, 3, 1, 2])
-    return _cropped(build, y, crops)
+        return cropped(build, build.DepthToSpace(y, blocksize=stride_w) if phases > 1 else y, crops)
+    pixels = regrouped(build, build.Transpose(y, perm=TO_PIXELS), 1, build.Mul(size_of(build, y, 3), phases), maps)
+    return build.Transpose(cropped(build, pixels, crops, axes=(1, 2)), perm=TO_PLANES)
 
 
 @rule(*UNARY, "Conv", dtypes={FLOAT}, default=False)
@@ -62,12 +52,20 @@ def postpone_depth_to_space(build: Builder, node: Node) -> Value | None:
         return None
     if node.op != "Conv":
         return build.like(spread, build.like(node, spread[0]))
-    window, weight, phases = Window.of(node), own_weight(node), spread.get("blocksize") ** 2
+    weight, phases = own_weight(node), spread.get("blocksize") ** 2
     # All phases go through one dense kernel that is mostly zeros, which only pays when it makes few channels.
-    if {*window.kernel, *window.strides} != {1} or window.is_padded or node.get("group") != 1 or weight.size(0) > 4:
+    if not is_pointwise(node) or weight.size(0) > 4:
         return None
     kernel = np.kron(np.eye(phases), weight.array[:, :, 0, 0])[:, :, None, None]
     return build.like(spread, build.Conv(spread[0], kernel, _tiled(node.input("B"), phases)))
+
+
+@rule(op.DepthToSpace(op.DepthToSpace(x, mode="DCR").exclusive("first"), mode="DCR"), default=False)
+def merge_depth_to_space(build: Builder, node: Node, first: Node, x: Value) -> Value:
+    """Two DepthToSpaces are one, of the same channels in another order."""
+    coarse, fine = first.get("blocksize"), node.get("blocksize")
+    order = np.arange(x.size(1)).reshape(coarse, coarse, fine, fine, -1).transpose(0, 2, 1, 3, 4)
+    return build.DepthToSpace(build.Gather(x, order.ravel(), axis=1), blocksize=coarse * fine)
 
 
 @rule(op.Conv(x, group=1), since_opset=11, dtypes={FLOAT}, default=False)
@@ -82,7 +80,7 @@ def convolve_before_upsampling(build: Builder, node: Node, x: Value) -> Value | 
         return None
     concat = x.made_by("Concat")
     parts = list(concat) if concat and x.axis(concat.get("axis")) == 1 else [x]
-    is_upsampled = [_repetition(part) % 2 == 0 for part in parts]
+    is_upsampled = [repetition(part) % 2 == 0 for part in parts]
     if not any(is_upsampled):
         return None
     weight, channels = own_weight(node).array, np.repeat(is_upsampled, [part.size(1) for part in parts])
@@ -94,29 +92,15 @@ def convolve_before_upsampling(build: Builder, node: Node, x: Value) -> Value | 
         merge = np.array([[[1, 1, 0], [0, 0, 1]], [[1, 0, 0], [0, 1, 1]]])
         kernel = np.einsum("pai,qbj,mcij->pqmcab", merge, merge, weight[:, channels])
         y = build.Conv(halves, kernel.reshape(-1, channels.sum(), 2, 2), _tiled(node.input("B"), 4), pads=[1] * 4)
-        y = _cropped(build, build.DepthToSpace(y, blocksize=2), [1] * 4)
+        y = cropped(build, build.DepthToSpace(y, blocksize=2), [1] * 4)
     if others := [part for part, up in zip(parts, is_upsampled) if not up]:
         y = build.Add(build.like(node, build.Concat(*others, axis=1), weight[:, ~channels], None), y)
     return y
 
 
-def _repetition(value: Value) -> int:
-    """How often a Resize that nothing else reads repeats each pixel along both axes. Else 1."""
-    node = value.made_by("Resize")
-    if node is None or not value.sole_reader or node.get("mode") != "nearest":
-        return 1
-    try:
-        scales = resize_request(node).scales
-    except NotKnown:
-        return 1
-    factors = [scales.get(axis, 1) for axis in range(4)]
-    repeats = (node.get("coordinate_transformation_mode"), node.get("nearest_mode")) in _REPEATING
-    return int(factors[3]) if repeats and factors == [1, 1, int(factors[3]), int(factors[3])] else 1
-
-
 def _at_half_size(build: Builder, upsampled: Value) -> Value:
     assert upsampled.producer is not None
-    return _repeated(build, upsampled.producer[0], _repetition(upsampled) // 2)
+    return _repeated(build, upsampled.producer[0], repetition(upsampled) // 2)
 
 
 def _repeated(build: Builder, x: Value, times: int) -> Value:
@@ -127,8 +111,3 @@ def _repeated(build: Builder, x: Value, times: int) -> Value:
 
 def _tiled(bias: Value | None, phases: int) -> Array | None:
     return None if bias is None else np.tile(bias.array, phases)
-
-
-def _cropped(build: Builder, image: Value, crops: list[int]) -> Value:
-    ends = [-crop or UNBOUNDED for crop in crops[2:]]
-    return build.Slice(image, starts=crops[:2], ends=ends, axes=[2, 3]) if any(crops) else image

@@ -1,7 +1,7 @@
 """Last touches that steer ONNX Runtime's own optimizer, and that our other rules would undo."""
 
-from optimizer.passes.suit_runtime import channels, layout, products
+from optimizer.passes.suit_runtime import channels, layout, products, residuals
 
-__all__ = ["channels", "layout", "products"]
+__all__ = ["channels", "layout", "products", "residuals"]
 
 TARGET = "ort-cpu"

@@ -4,14 +4,13 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from optimizer.algebra.images import BLOCK
 from optimizer.errors import NotKnown
 from optimizer.ir import Array, Node, Value
 from optimizer.ir.dtypes import FLOAT
 from optimizer.ir.settings import Window
 from optimizer.rewrite import Builder, Rewriter, sweep
 from optimizer.shapes.resize import resize_request
-
-_BLOCK = 16  # channels in a block under AVX-512, and a multiple of that on other CPUs
 
 # These keep channels apart, and make finite numbers of finite ones, so a zero weight silences an added channel.
 _PER_CHANNEL = frozenset(
@@ -57,7 +56,7 @@ def _with_padded_input(build: Builder) -> Value | None:
         not _mixes_channels(conv)
         or conv[1].rank != 4
         or conv[1].dtype != FLOAT
-        or channels < _BLOCK
+        or channels < BLOCK
         or channels % 4 == 0
     ):
         return None
@@ -80,7 +79,7 @@ def _same_channels(seed: Value, done: set[Value]) -> list[Value]:
                 is_closed &= value.producer is not None and _mixes_channels(value.producer)
     done |= found
     channels = seed.size(1)
-    if not is_closed or channels == 1 or channels % _BLOCK == 0 or seed.dtype != FLOAT:
+    if not is_closed or channels == 1 or channels % BLOCK == 0 or seed.dtype != FLOAT:
         raise NotKnown
     if any(value.rank != 4 or value.size(1) != channels or _graph(value) is not _graph(seed) for value in found):
         raise NotKnown
@@ -163,5 +162,5 @@ def _padded_constant(constant: Value) -> Value | Array:
 
 
 def _in_blocks(array: Array, axis: int, fill: float = 0) -> Array:
-    widths = [(0, -size % _BLOCK if at == axis else 0) for at, size in enumerate(array.shape)]
+    widths = [(0, -size % BLOCK if at == axis else 0) for at, size in enumerate(array.shape)]
     return np.pad(array, widths, constant_values=fill)

@@ -1,33 +1,33 @@
 """Matrix products, and the additions after them."""
 
+import math
+
+from optimizer.algebra.images import TO_PIXELS, TO_PLANES
 from optimizer.algebra.weights import own_weight
 from optimizer.ir import Node, Value
 from optimizer.ir.dtypes import FLOAT
 from optimizer.rewrite import Builder, constant, op, rule, variables
 
-x, image = variables("x image")
+x, target = variables("x target")
 matrix, bias = constant("matrix"), constant("bias")
 
 _CHANNELS = range(96, 8193)  # outside this, changing the layout costs more than the kernel saves
-_SELECTING = frozenset({"Compress", "NonMaxSuppression", "NonZero"})
-_TO_IMAGE, _TO_ROWS = (0, 3, 1, 2), (0, 2, 3, 1)
+_LEAST_WORK = 1 << 15  # multiplications, as far as sizes are static; fewer may not pay for the added nodes
 
 _PRODUCT = op.MatMul(x, matrix).named("product")
 _GEMM = op.Gemm(x, matrix, bias, alpha=1, beta=1, transA=0).named("product")
-_ROWS = op.Squeeze(op.Transpose(image, perm=_TO_ROWS), axes=lambda axes: axes in ((0,), (0, 1))) | op.Transpose(
-    image, perm=_TO_ROWS
-)
+_ROWS = op.Reshape(op.Transpose(op.Conv().named("conv"), perm=TO_PIXELS), target, allowzero=1)
 
 
-@rule(_PRODUCT.exclusive() + bias | _PRODUCT | _GEMM, dtypes={FLOAT}, default=False)
+@rule(_PRODUCT.exclusive() + bias | _PRODUCT | _GEMM, since_opset=14, dtypes={FLOAT}, default=False)
 def multiply_by_convolution(
     build: Builder, node: Node, product: Node, x: Value, matrix: Value, bias: Value | None = None
 ) -> Value | None:
     """A product with a weight is a 1x1 Conv over its rows. That kernel streams weights better, and adds the bias."""
-    if not 2 <= x.rank <= 4 or matrix.rank != 2 or any(size not in _CHANNELS for size in matrix.static_shape):
+    if x.rank < 2 or matrix.rank != 2 or any(size not in _CHANNELS for size in matrix.static_shape):
         return None
-    if not _SELECTING.isdisjoint(build.model.operators) and not all(isinstance(size, int) for size in x.shape):
-        return None  # the data may leave no rows, and the runtime refuses an image without pixels
+    if math.prod(size for size in (*x.shape[:-1], *matrix.shape) if isinstance(size, int)) < _LEAST_WORK:
+        return None
     columns = product.output.shape[-1:]
     reader = node.output.sole_reader if node.op == "MatMul" else None
     if reader and reader.op == "Add" and any(value.tensor is not None and value.shape == columns for value in reader):
@@ -35,17 +35,22 @@ def multiply_by_convolution(
     if (bias is not None and bias.shape != columns) or x.size(-1) % 4:
         return None
     kernel = own_weight(product) if product.attrs.get("transB") else build.Transpose(own_weight(product), perm=[1, 0])
-    y = build.Transpose(build.Conv(_as_image(build, x), build.Unsqueeze(kernel, axes=[2, 3]), bias), perm=_TO_ROWS)
-    return build.Squeeze(y, axes=list(range(4 - x.rank))) if x.rank < 4 else y
+    image, leading = _as_image(build, x)
+    y = build.Transpose(build.Conv(image, build.Unsqueeze(kernel, axes=[2, 3]), bias), perm=TO_PIXELS)
+    return build.Reshape(y, build.Concat(leading, list(columns), axis=0), allowzero=1)
 
 
-def _as_image(build: Builder, rows: Value) -> Value:
-    """The runtime makes one step of this Transpose and its own change of layout. An activation needs neither."""
+def _as_image(build: Builder, rows: Value) -> tuple[Value, Value]:
+    """One row of pixels, and the sizes of the axes that it stands for. An activation can stay in the blocked layout."""
     activation = rows.made_by("Gelu", "Relu") if rows.sole_reader else None
-    if activation and (found := _ROWS.find(activation[0])):
-        return build.like(activation, found["image"])
-    leading = list(range(4 - rows.rank))
-    return build.Transpose(build.Unsqueeze(rows, axes=leading) if leading else rows, perm=_TO_IMAGE)
+    found = activation and _ROWS.find(activation[0])
+    if activation and found and found["conv"].output.shape[1] == rows.size(-1):
+        return build.like(activation, found["conv"].output), build.Slice(found["target"], [0], [-1])
+    leading = build.Slice(build.Shape(rows), [0], [-1])
+    # The runtime refuses an image without pixels, so no rows make an empty batch of one pixel.
+    pixels = build.Max(build.ReduceProd(leading), [1])
+    image = build.Reshape(rows, build.Concat([-1, 1], pixels, [rows.size(-1)], axis=0))
+    return build.Transpose(image, perm=TO_PLANES), leading
 
 
 @rule("Add", since_opset=8, dtypes={FLOAT}, default=False)

@@ -6,7 +6,7 @@ import pytest
 from optimizer.options import Options
 from optimizer.runtime import open_session
 from optimizer.tuning.candidates import CANDIDATES
-from tests.models import optimize
+from tests.models import feeds, optimize, optimize_unchecked, parse
 from tests.optimizer.examples import check_examples, example
 
 f32 = np.float32
@@ -17,7 +17,12 @@ def weight(*shape):
 
 
 def family(rule):
-    return Options("ort-cpu", enable=frozenset(next(each.rules for each in CANDIDATES if rule in each.rules)))
+    return Options(
+        "ort-cpu",
+        enable=frozenset(
+            min((each.rules for each in CANDIDATES if rule in each.rules), key=lambda rules: rules[0] != rule)
+        ),
+    )
 
 
 def tuned(rule, shape, nodes, leaves, *misses, rank=None, **arguments):
@@ -31,6 +36,10 @@ TOKEN_WEIGHTS = {"w": (4, 4), "b": (4,), "i": np.int64(-1)}
 SEQUENCES = "a = Conv<pads=[2,0], dilations=[2]>(x, w)  r = LeakyRelu(a)  s = Mul(r, x)  y = Conv(s, v)"
 NEAREST = 'Resize<coordinate_transformation_mode="asymmetric", nearest_mode="floor">'
 DOUBLE = f32([1, 1, 2, 2])
+GATE = "p = GlobalAveragePool(c)  g = Sigmoid(p)"
+PYRAMID = f"""c = Conv(x, w)  {GATE}  m = Mul(c, g)  l = Conv<strides=[2,2]>(x, u)  up = {NEAREST}(l, , s)
+    a = Add(m, up)  y = Conv<pads=[1,1,1,1]>(a, v, b)"""
+PYRAMID_WEIGHTS = {"w": (8, 2, 1, 1), "u": (8, 2, 1, 1), "v": weight(3, 8, 3, 3), "b": (3,), "s": DOUBLE}
 WINOGRAD = "Transpose Pad Reshape Add Gather MatMul Reshape Transpose Conv Transpose Reshape MatMul Reshape Add Gather Transpose"
 
 EXAMPLES = [
@@ -39,13 +48,22 @@ EXAMPLES = [
     tuned("lift_convolution", "N,4,S", SEQUENCES, "Unsqueeze Conv LeakyRelu Mul Conv Squeeze", ("Conv(s, v)", "Conv(s, w)"), w=(4, 4, 2), v=(2, 4, 1), sizes=(2, 5)),
     tuned("sink_squeeze", "N,4,S", SEQUENCES, "Unsqueeze Conv LeakyRelu Mul Conv Squeeze", ("r = LeakyRelu(a)  s = Mul(r, x)", "s = Softmax(a)"), w=(4, 4, 2), v=(2, 4, 1)),
     tuned("convolve_by_phase", "N,3,H,W", "y = ConvTranspose<strides=[2,2], pads=[1,0,1,1], output_padding=[1,0]>(x, w, b)", "Conv DepthToSpace Slice", ("strides=[2,2]", "strides=[2,3]"), w=(3, 2, 4, 3), b=(2,), sizes=(1, 3)),
-    tuned("convolve_by_phase", "N,3,1,W", "y = ConvTranspose<strides=[1,4], pads=[0,2,0,2]>(x, w)", "Conv Reshape Transpose Reshape Slice", ("strides=[1,4]", "strides=[1,4], dilations=[1,2]"), w=(3, 2, 1, 8)),
+    tuned("convolve_by_phase", "N,3,1,W", "y = ConvTranspose<strides=[1,4], pads=[0,2,0,2]>(x, w)", "Conv Transpose Shape Gather Mul Shape Unsqueeze Concat Reshape Slice Transpose", ("strides=[1,4]", "strides=[1,4], dilations=[1,2]"), w=(3, 2, 1, 8)),
     tuned("postpone_depth_to_space", "N,8,H,3", "d = DepthToSpace<blocksize=2>(x)  r = Relu(d)  y = Conv(r, w, b)", "Relu Conv DepthToSpace", ("=2>", '=2, mode="CRD">'), w=(3, 2, 1, 1), b=(3,)),
     tuned("convolve_before_upsampling", "N,2,H,W", f"u = {NEAREST}(x, , s)  t = Resize<mode=\"linear\">(x, , s)  c = Concat<axis=1>(t, u)  y = Conv<pads=[1,1,1,1]>(c, w, b)", "Resize Conv DepthToSpace Slice Conv Add", ('"floor"', '"ceil"'), {"s": f32([1, 1, 3, 3])}, s=DOUBLE, w=(3, 4, 3, 3), b=(3,), sizes=(1, 3)),
     tuned("convolve_before_upsampling", "N,2,3,W", "u = Resize(x, , s)  y = Conv(u, w)", "Conv Resize", ("Resize", 'Resize<mode="linear">'), s=DOUBLE, w=(3, 2, 1, 1)),
     tuned("convolve_by_winograd", "N,128,15,16", "y = Conv<pads=[1,0,1,2]>(x, w, b)", WINOGRAD, ("Conv<", "Conv<strides=[2,2], "), w=weight(128, 128, 3, 3), b=(128,), sizes=(2,)),
-    tuned("multiply_by_convolution", "N,S,96", "p = MatMul(x, w)  a = Add(p, b)  r = Relu(a)  y = MatMul(r, v)", "Unsqueeze Transpose Conv Relu Conv Transpose Squeeze", {"w": weight(96, 8), "b": (8,), "v": weight(8, 96)}, w=weight(96, 128), b=(128,), v=weight(128, 96), sizes=(1, 3)),
-    tuned("multiply_by_convolution", "N,96", "y = Gemm<transB=1>(x, w, b)", "Unsqueeze Transpose Conv Transpose Squeeze", ("transB=1", "transB=1, alpha=2.0"), w=weight(128, 96), b=(128,)),
+    tuned("convolve_by_large_winograd", "N,192,15,16", "y = Conv<pads=[1,1,1,1]>(x, w)", WINOGRAD, {"w": weight(64, 192, 3, 3)}, w=weight(192, 192, 3, 3), sizes=(1,)),
+    tuned("merge_depth_to_space", "N,72,H,2", "d = DepthToSpace<blocksize=2>(x)  y = DepthToSpace<blocksize=3>(d)", "Gather DepthToSpace", ("=3>", '=3, mode="CRD">')),
+    tuned("spread_whole_pixels", "N,2,3,2", "c = Conv(x, w)  r = Relu(c)  y = DepthToSpace<blocksize=2>(r)", "Conv Relu Transpose Reshape Transpose Reshape Transpose", ("=2>", '=2, mode="CRD">'), {"w": (8, 2, 1, 1)}, w=(32, 2, 1, 1)),
+    tuned("pool_before_convolution", "N,2,H,3", "c = Conv(x, w, b)  y = GlobalAveragePool(c)", "GlobalAveragePool Conv", ("Conv(", "Conv<pads=[1,0,0,0]>("), {"w": (8, 2, 1, 3)}, w=(8, 2, 1, 1), b=(8,)),
+    tuned("gate_the_weights", "N,2,5,3", f"c = Conv(x, w, b)  {GATE}  y = Mul(c, g)", "GlobalAveragePool Conv Sigmoid Squeeze Mul Reshape MatMul Mul Add Reshape", ("GlobalAveragePool", "Tanh"), w=(8, 2, 1, 1), b=(8,)),
+    tuned("convolve_addends_apart", "N,2,4,6", PYRAMID, "GlobalAveragePool Conv Sigmoid Squeeze Mul Conv MatMul Reshape Pad " + "Slice " * 9 + "Concat Reshape MatMul Reshape Conv DepthToSpace Slice Add", ('"floor"', '"ceil"'), ("pads=[1,1,1,1]", "pads=[1,1,1,0]"), **PYRAMID_WEIGHTS),
+    tuned("convolve_in_strips", "N,16,5,8", "y = Conv<pads=[1,2,0,1], strides=[2,1]>(x, w, b)", "Conv Transpose Reshape Slice Transpose", ("[2,1]", "[2,2]"), {"w": (9, 16, 2, 3), "b": (9,)}, w=(3, 16, 2, 3), b=(3,)),
+    tuned("multiply_lone_pixels", "N,4", "u = Unsqueeze(x, axes)  c = Conv(u, w, b)  y = Flatten(c)", "Gemm", ("Conv(", "Conv<pads=[1,0,0,0]>("), axes=[2, 3], w=(2, 4, 1, 1), b=(2,)),
+    tuned("add_in_convolution", "N,2,H,W", "a = Conv(x, w)  r = Relu(a)  c = Conv<pads=[1,1,1,1]>(r, v)  y = Add(c, r)", "Conv Relu FusedConv", ("Relu", "Softmax"), ("y = Add(c, r)", "g = GlobalAveragePool(r)  p = Relu(g)  y = Add(c, p)"), w=(16, 2, 1, 1), v=(16, 16, 3, 3)),
+    tuned("multiply_by_convolution", "N,S,96", "p = MatMul(x, w)  a = Add(p, b)  r = Relu(a)  y = MatMul(r, v)", "Shape ReduceProd Max Concat Reshape Transpose Conv Relu Conv Transpose Shape Reshape", {"w": weight(96, 8), "b": (8,), "v": weight(8, 96)}, w=weight(96, 384), b=(384,), v=weight(384, 96), sizes=(1, 3)),
+    tuned("multiply_by_convolution", "N,96", "y = Gemm<transB=1>(x, w, b)", "Shape Max Concat Reshape Transpose Conv Transpose Reshape", ("transB=1", "transB=1, alpha=2.0"), w=weight(384, 96), b=(384,)),
     tuned("attend_in_blocks", "N,S,8", "y = Attention<q_num_heads=2, kv_num_heads=2>(x, x, x)", "MultiHeadAttention", ("Attention<", "Attention<is_causal=1, "), opset=23),
     tuned("keep_additions_apart", "N,4", "t = Tanh(x)  a = Add(x, t)  y = LayerNormalization(a, g)", "Tanh Sum LayerNormalization", ("LayerNormalization(a, g)", "Softmax(a)"), g=(4,)),
     tuned("spell_out_softplus", "N,4", "m = Mul(x, k)  y = Mish(m)", "Mul Abs Neg Exp Add Sub Add Relu Log Add Add Tanh Mul", ("Mish", "Erf"), k=f32(100), opset=18),
@@ -57,20 +75,52 @@ EXAMPLES = [
 test_rule = check_examples(EXAMPLES)
 
 
-@pytest.mark.parametrize("kernel", [(3, 3), (1, 5), (6, 1)])
-def test_winograd_holds_at_any_size(kernel):
-    text = "(float[1,256,H,W] x) => (float[?,?,?,?] y) { y = Conv<pads=[3,2,3,2]>(x, w, b) }"
-    weights = {"w": weight(256, 256, *kernel), "b": (256,)}
-    result = optimize(text, options=family("convolve_by_winograd"), sizes=(1, 4, 7), **weights)
+@pytest.mark.parametrize("each", EXAMPLES, ids=lambda each: each.rule)
+@pytest.mark.parametrize("is_dynamic", [False, True])
+def test_an_empty_input_that_the_original_accepts_is_still_accepted(each, is_dynamic):
+    arguments = {name: value for name, value in each.arguments.items() if name not in ("options", "sizes")}
+    original = parse(each.text, **arguments)
+    inputs = list(feeds(original, sizes=(0, 2)))
+    for axis, dim in enumerate(original.graph.input[0].type.tensor_type.shape.dim):
+        if is_dynamic and axis == 3:
+            dim.dim_param = "W"
+            inputs += [{"x": feed["x"][..., :0]} for feed in inputs]
+    result = optimize_unchecked(original, each.arguments["options"]).model
+    before = open_session(original.SerializeToString(), optimize=False)
+    for feed in inputs:
+        try:
+            (expected,) = before.run(None, feed)
+        except Exception:
+            continue
+        for is_optimized in (False, True):
+            (actual,) = open_session(result.SerializeToString(), optimize=is_optimized).run(None, feed)
+            np.testing.assert_allclose(actual, expected, 1e-4, 1e-4, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "dilations"), [((3, 3), [1, 1]), ((3, 3), [2, 3]), ((1, 7), [1, 2]), ((6, 1), [1, 1]), ((1, 11), [1, 3])]
+)
+def test_winograd_holds_at_any_size(kernel, dilations):
+    pads = [(taps - 1) * gap for taps, gap in zip(kernel, dilations)]
+    text = f"(float[1,160,H,W] x) => (float[?,?,?,?] y) {{ y = Conv<pads={[*pads, 1, 0]}, dilations={dilations}>(x, w, b) }}"
+    weights = {"w": weight(160, 160, *kernel), "b": (160,)}
+    result = optimize(text, options=family("convolve_by_winograd"), sizes=(1, 4, 23), **weights)
     assert result.fired["convolve_by_winograd"]
 
 
-def test_winograd_takes_an_empty_batch():
-    text = "(float[N,128,15,16] x) => (float[?,?,?,?] y) { y = Conv<pads=[1,1,1,1]>(x, w) }"
-    result = optimize(text, options=family("convolve_by_winograd"), sizes=(0, 1), w=weight(128, 128, 3, 3))
-    assert result.fired["convolve_by_winograd"]
-    session = open_session(result.model.SerializeToString(), optimize=True)
-    assert session.run(None, {"x": np.zeros((0, 128, 15, 16), f32)})[0].shape == (0, 128, 15, 16)
+def test_strips_hold_at_any_width():
+    text = "(float[N,16,2,W] x) => (float[?,?,?,?] y) { y = Conv<pads=[0,3,0,3]>(x, w) }"
+    result = optimize(text, options=family("convolve_in_strips"), w=weight(1, 16, 1, 7), inputs=[
+        {"x": weight(2, 16, 2, width)} for width in (1, 15, 16, 17, 40)
+    ])  # fmt: skip
+    assert result.fired["convolve_in_strips"]
+
+
+def test_addends_are_convolved_apart_even_where_one_is_broadcast():
+    text = f"(float[N,2,H,W] x) => (float[?,?,?,?] y) {{ {PYRAMID} }}"
+    inputs = [{"x": weight(*shape)} for shape in [(1, 2, 1, 1), (2, 2, 1, 4), (3, 2, 6, 2)]]
+    result = optimize(text, options=family("gate_the_weights"), inputs=inputs, **PYRAMID_WEIGHTS)
+    assert result.fired["convolve_addends_apart"]
 
 
 def test_a_tiny_softplus_keeps_its_digits():
@@ -90,8 +140,8 @@ def test_attention_is_never_left_without_queries(start, end, is_hoisted):
 def test_rows_that_the_data_selects_may_be_none():
     text = "(float[N,96] x, bool[N] c) => (float[?,?] y) { r = Compress<axis=0>(x, c)  y = MatMul(r, w) }"
     inputs = [{"x": np.ones((2, 96), f32), "c": np.zeros(2, bool)}]
-    result = optimize(text, options=family("multiply_by_convolution"), inputs=inputs, w=weight(96, 96))
-    assert result.ops == ["Compress", "MatMul"]
+    result = optimize(text, options=family("multiply_by_convolution"), inputs=inputs, w=weight(96, 384))
+    assert result.fired["multiply_by_convolution"]
 
 
 @pytest.mark.parametrize("step", ["Mul(r, k)", "AveragePool<kernel_shape=[2,2], dilations=[3,1], pads=[1,0,1,0]>(r)"])

@@ -18,6 +18,7 @@ EXAMPLES = [
     example("merge_concats", "(float[2,2] x, float[2,4] u) => (float[?,?] y) { a = Concat<axis=-1>(x, x)  y = Concat<axis=1>(a, u) }", "Concat", ("axis=1>", "axis=0>")),
     example("rejoin_pieces", ROLL, "Gather", ("4,16", "M,16"), b=[1], e=[1], **CUTS),
     example("rejoin_pieces", "(float[N,4] x) => (float[N,4] y) { a, b = Split<axis=1>(x)  c = Concat<axis=1>(a, b)  y = Neg(c) }", "Neg", ("(a, b)", "(b, a)")),
+    example("pick_with_axis", "(float[N,3,4] x) => (float[?,?,?] y) { g = Gather<axis=-2>(x, i)  y = Unsqueeze(g, a) }", "Gather", {"a": [0]}, i=np.int64(-1), a=[1]),
     example("pick_before_transpose", "(float[N,3,4] x) => (float[?,?] y) { t = Transpose<perm=[1,0,2]>(x)  y = Gather(t, i) }", "Gather", ("1,0,2", "1,2,0"), i=np.int64(-1)),
     example("pick_as_slice", "(float[N,12] x) => (float[N,?] y) { r = Reshape(x, s)  y = Gather<axis=1>(r, i) }", "Slice", ("axis=1", "axis=2"), s=[0, 3, 4], i=np.int64(-1)),
     example("merge_pads", "(float[N] x) => (float[?] y) { a = Pad(x, p, k)  y = Pad(a, q, k) }", "Pad", ("q, k", "q"), {"p": [0, -1]}, p=[1, 0], q=[0, 2], k=f32(3)),

@@ -134,3 +134,21 @@ def test_the_command_line_tunes_on_the_real_clock_and_repeats_itself(subject, tm
     report = json.loads((tmp_path / "a.onnx.report.json").read_text())
     assert report["status"] == "optimized"
     assert all(trial["speed_up"] > 0 for trial in report["tuning"]["trials"])
+
+
+def test_gains_too_small_to_be_sure_of_are_tried_together(subject, tmp_path, monkeypatch):
+    def trials(challenger, best, *_):
+        def seconds(path):
+            ops = {node.op_type for node in onnx.load(path).graph.node}
+            return 1e-3 * (1 + 0.008 * ("Softplus" in ops) + 0.008 * ("Unsqueeze" not in ops))
+
+        return [([seconds(challenger)] * 20, [seconds(best)] * 20)] * 2
+
+    monkeypatch.setattr(latency, "trials", trials)
+    tuning = tune(subject, TUNED, tmp_path / "decisions")
+    assert results(tuning) == {
+        "lift_convolution": "no faster",
+        "spell_out_softplus": "no faster",
+        "lift_convolution + spell_out_softplus": "kept",
+    }
+    assert tuning.rules == ["lift_convolution", "sink_squeeze", "spell_out_softplus"]

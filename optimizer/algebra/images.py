@@ -1,0 +1,60 @@
+"""Batches of images, whose sizes may be known only at run time."""
+
+from collections.abc import Sequence
+
+from optimizer.errors import NotKnown
+from optimizer.ir import Node, Value
+from optimizer.ir.settings import UNBOUNDED, Window
+from optimizer.rewrite import Builder
+from optimizer.shapes.resize import resize_request
+
+BLOCK = 16
+"""Channels in a block of ONNX Runtime's layout under AVX-512, and a multiple of that on other CPUs."""
+TO_PLANES, TO_PIXELS = (0, 3, 1, 2), (0, 2, 3, 1)
+"""The runtime makes one step of either Transpose and its own change of layout."""
+
+# The settings under which a nearest Resize by a whole factor repeats each pixel.
+_REPEATING = {
+    ("asymmetric", "floor"),
+    ("half_pixel", "round_prefer_floor"),
+    ("half_pixel", "round_prefer_ceil"),
+}
+
+
+def size_of(build: Builder, x: Value, axis: int) -> Value:
+    return build.Gather(build.Shape(x), axis)
+
+
+def regrouped(build: Builder, batch: Value, *sizes: Value | int) -> Value:
+    """Reshapes all axes but the first. Each size is spelt out, as a -1 cannot be worked out for an empty batch.
+
+    That goes for the first too: beside a constant 0, the runtime would itself put a -1 for a lone computed size.
+    """
+    entries = (build.Unsqueeze(size, axes=[0]) if isinstance(size, Value) else [size] for size in sizes)
+    return build.Reshape(batch, build.Concat(build.Gather(build.Shape(batch), [0]), *entries, axis=0))
+
+
+def cropped(build: Builder, image: Value, crops: Sequence[int], axes: Sequence[int] = (2, 3)) -> Value:
+    """`crops` are ordered like a convolution's pads."""
+    ends = [-crop or UNBOUNDED for crop in crops[2:]]
+    return build.Slice(image, starts=crops[:2], ends=ends, axes=axes) if any(crops) else image
+
+
+def is_pointwise(conv: Node) -> bool:
+    """Whether a convolution is one matrix product at each pixel."""
+    window = Window.of(conv)
+    return {*window.kernel, *window.strides} == {1} and not window.is_padded and conv.get("group") == 1
+
+
+def repetition(value: Value) -> int:
+    """How often a Resize that nothing else reads repeats each pixel along both axes. Else 1."""
+    node = value.made_by("Resize")
+    if node is None or not value.sole_reader or node.get("mode") != "nearest":
+        return 1
+    try:
+        scales = resize_request(node).scales
+    except NotKnown:
+        return 1
+    factors = [scales.get(axis, 1) for axis in range(4)]
+    repeats = (node.get("coordinate_transformation_mode"), node.get("nearest_mode")) in _REPEATING
+    return int(factors[3]) if repeats and factors == [1, 1, int(factors[3]), int(factors[3])] else 1
