@@ -13,7 +13,7 @@ from prefect.cache_policies import NO_CACHE
 from prefect.futures import PrefectFuture
 from prefect.states import Crashed
 from prefect.task_runners import TaskRunner, ThreadPoolTaskRunner
-from prefect.transactions import Transaction
+from prefect.transactions import CommitMode, get_transaction
 from pydantic import SecretStr
 
 from flows.model import RunContext, failure, optimize_model
@@ -56,14 +56,16 @@ def _work_on(job: Job, context: RunContext) -> Receipt:
 
 
 def _run_model_flow(job: Job, context: RunContext) -> State[Any]:
+    """Its tasks are part of the calling task's transaction, in which none would be cached until all had succeeded."""
     with _preparing:
         flow = _model_flow(context)
-    # Inside the calling task's transaction no pass would be cached before the last had ended, and none if one failed.
-    outside = Transaction.__var__.set(None)  # type: ignore[arg-type]
+    transaction = get_transaction()
+    assert transaction is not None
+    transaction.commit_mode = CommitMode.EAGER
     try:
         return start(flow, job.name, job=job, context=context)
     finally:
-        Transaction.__var__.reset(outside)
+        transaction.children.clear()  # or one that failed would have the calling task rolled back
 
 
 @lru_cache(maxsize=4)

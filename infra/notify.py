@@ -20,7 +20,7 @@ def notify(settings: Settings, text: str) -> None:
         name="zoosmith", url=url, json_data={"text": "{{body}}"}, headers=None, cookies=None
     )
     try:
-        block.notify(escape(redact(text), quote=False), _sync=True)  # type: ignore[call-arg]  # or <!channel> would ring
+        block.notify(escape(redact(text), quote=False))  # or <!channel> would ring
     except (httpx.HTTPError, httpx.InvalidURL) as error:
         cause = error.response.status_code if isinstance(error, httpx.HTTPStatusError) else type(error).__name__
         raise ServiceError(f"a message could not be sent to ZOOSMITH_SLACK_WEBHOOK_URL ({cause})") from None

@@ -1,11 +1,11 @@
 """Prefect's task cache, kept in ours: sealed against damage, evicted with the rest, and shared through S3."""
 
 from collections.abc import Callable
-from typing import ParamSpec, Self, TypeVar
+from typing import ParamSpec, Self, TypeVar, cast
 
-from prefect import Task, get_client
+from prefect import Task
 from prefect.cache_policies import NO_CACHE
-from prefect.exceptions import ObjectNotFound, PrefectException
+from prefect.exceptions import PrefectException
 from prefect.filesystems import WritableFileSystem
 from pydantic import PrivateAttr
 
@@ -27,17 +27,16 @@ class ZoosmithCache(WritableFileSystem):
 
     @classmethod
     def over(cls, records: Cache) -> Self:
-        """Prefect only takes result storage that its server knows. `load` would import every integration."""
-        block = cls()
-        block._cache = records
-        with get_client(sync_client=True) as client:
+        """Prefect only takes result storage that its server knows."""
+        try:
+            block = cast(Self, cls.load(_NAME))
+        except ValueError:  # there is none yet
+            block = cls()
             try:
-                block._block_document_id = client.read_block_document_by_name(_NAME, cls.get_block_type_slug()).id
-            except ObjectNotFound:
-                try:
-                    block.save(_NAME, overwrite=True)
-                except PrefectException:  # another run was saving it too
-                    block.save(_NAME, overwrite=True)
+                block.save(_NAME, overwrite=True)
+            except PrefectException:  # another run was saving it too
+                block.save(_NAME, overwrite=True)
+        block._cache = records
         return block
 
     def read_path(self, path: str, **_: object) -> bytes | None:  # type: ignore[override]

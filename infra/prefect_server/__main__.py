@@ -4,34 +4,48 @@ import asyncio
 import gc
 import os
 import socket
+import time
 from pathlib import Path
+
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from infra.lifeline import hold_lifeline
 from infra.locks import locked
+
+_LAST_SECONDS = 20
 
 
 async def serve(listener: socket.socket) -> None:
     import uvicorn
     from prefect.server.api.server import create_app
-    from prefect.server.utilities.messaging.memory import Topic
 
     from infra.prefect_server.served import served_app
 
-    class Server(uvicorn.Server):
-        async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-            """Prefect stops its recorder at once, which would lose the task runs that are still queued for it."""
-            while any(each._queue.qsize() for each in Topic.by_name("events")._subscriptions):
-                await asyncio.sleep(0.02)
-            await super().shutdown(sockets)
-
     await _migrate()
     app = served_app() if os.environ["PREFECT_SERVER_UI_ENABLED"] == "true" else create_app(ephemeral=True)
+    app = _recording_to_the_end(app)
     gc.freeze()
     gc.enable()
     config = uvicorn.Config(
         app, log_level="warning", lifespan="on", timeout_keep_alive=600, timeout_graceful_shutdown=2
     )
-    await Server(config).serve([listener])
+    await uvicorn.Server(config).serve([listener])
+
+
+def _recording_to_the_end(app: ASGIApp) -> ASGIApp:
+    """Prefect stops its recorder at once, which would lose the task runs that are still queued for it."""
+    from prefect.server.utilities.messaging.memory import METRICS
+
+    async def wrapped(scope: Scope, receive: Receive, send: Send) -> None:
+        async def receive_once_recorded() -> Message:
+            message, events, deadline = await receive(), METRICS["events"], time.monotonic() + _LAST_SECONDS
+            while events["consumed"] < events["published"] and time.monotonic() < deadline:
+                await asyncio.sleep(0.02)
+            return message
+
+        await app(scope, receive_once_recorded if scope["type"] == "lifespan" else receive, send)
+
+    return wrapped
 
 
 async def _migrate() -> None:
