@@ -242,3 +242,15 @@ def test_sizes_and_mistakes_in_the_configuration_reach_optimize():
     for arguments, size in (("", "37"), ("--sizes n=41", "41")):
         report = json.loads(zoosmith(f"optimize in.onnx -o out.onnx --json {arguments}").stdout)
         assert size in str(report["verification"]["inputs"])
+
+
+def test_verify_follows_the_configuration():
+    save_external("other.onnx", 1.01)
+    Path("zoosmith.toml").write_text("[models.'in.onnx']\ntolerance = 0.2\nsizes = { n = [37] }")
+    assert "generated: x [37, 32]" in zoosmith("verify in.onnx other.onnx").stdout
+    assert "the models differ" in error_of("verify in.onnx other.onnx --tolerance 0.0001", 1)
+    Path("zoosmith.toml").write_text("input_shapes = { x = [3, 32] }")
+    zoosmith("optimize in.onnx -o out.onnx")
+    zoosmith("verify in.onnx out.onnx")
+    Path("zoosmith.toml").write_text("custom_op_libraries = ['other.onnx.data']")
+    assert "other.onnx.data" in error_of("verify in.onnx in.onnx", 1)

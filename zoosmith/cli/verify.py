@@ -6,7 +6,8 @@ from pathlib import Path
 import click
 
 from optimizer.errors import ModelError
-from optimizer.options import Checks
+from optimizer.options import Checks, Options
+from zoosmith.cli.configured import as_configured
 from zoosmith.cli.display import print_json, print_table, print_verdict, progress, say
 from zoosmith.cli.options import MODEL_FILE, check_options, input_shape_option, json_option
 
@@ -22,14 +23,16 @@ def verify(
 ) -> None:
     """Check that model B computes what model A does.
 
-    The inputs are A's samples (test_data_set_*/input_*.pb), or else generated ones.
+    The inputs are A's samples (test_data_set_*/input_*.pb), or else generated ones. The options go on top of
+    those that zoosmith.toml has for A.
     """
     from optimizer.verify import verify as compare
 
+    options, _, checks = as_configured(original, Options(input_shapes=input_shapes), False, checks)
     try:
         with progress() as show:
             show("verifying")
-            verdict = compare(original, result, checks, input_shapes=input_shapes)
+            verdict = compare(original, result, checks, input_shapes=options.input_shapes)
     except ModelError as error:
         if as_json:
             print_json({"status": "unverified", "reason": str(error)})
