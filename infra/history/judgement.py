@@ -1,6 +1,7 @@
 """Compares a result with its model's baselines: opens and resolves regressions, and keeps the best as the baseline."""
 
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -58,7 +59,9 @@ class _Case:
     def judge_soundness(self) -> None:
         faults = {(kind, subject): facts for kind, subject, facts in self._faults()}
         for (kind, subject), facts in faults.items():
-            self._raise(kind, subject, self._baseline(*_LAST_SOUND), facts, worsened=False)
+            live = None if subject else self.live.get((kind, subject))
+            is_other = live and live.state == "acknowledged" and _cause(live.summary) != _cause(facts["summary"])
+            self._raise(kind, subject, self._baseline(*_LAST_SOUND), facts, worsened=bool(is_other))
         if self.outcome.status == "unverified":  # not looking is no cure for what a verification found
             for key, row in list(self.live.items()):
                 if row.kind == "correctness" and _load(self.connection, row.result_id).status != "unverified":
@@ -125,6 +128,11 @@ class _Case:
 
     def _changes(self, baseline: Result | None) -> list[str]:
         return changes(baseline, _run(self.connection, baseline.run_id), self.result, self.run) if baseline else []
+
+
+def _cause(error: str) -> list[str]:
+    """Its words without the figures and paths, which vary from night to night."""
+    return [word for word in error.split() if not re.search(r"[\d/]", word)]
 
 
 def _baselines(connection: sa.Connection, model_id: int, variant: str) -> dict[tuple[Kind, str], int]:

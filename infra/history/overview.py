@@ -21,6 +21,8 @@ class RunSummary:
     trigger: str
     host: str
     state: Literal["running", "finished", "crashed", "killed"]
+    error: str | None
+    """Why it crashed."""
     started_at: datetime
     finished_at: datetime | None
     prefect_run_id: str | None

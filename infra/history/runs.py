@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from infra.history.database import Database, reads, writes
 from infra.history.filters import outcomes_among
 from infra.history.records import LIVE_STATES, HistoryError, Run
-from infra.history.redaction import redact_json, redact_urls
+from infra.history.redaction import redact, redact_json, redact_urls
 from infra.history.regressions import Regression, report
 from infra.history.schema import models, now, outcomes, regressions, results, runs, zoos
 
@@ -37,13 +37,20 @@ def recording(database: Database, run: Run) -> Iterator[int]:
                 _mark(database, run_id, "running")
 
     threading.Thread(target=beat, name="heartbeat", daemon=True).start()
+    cause = None
     try:
         yield run_id
+    except Exception as error:
+        cause = redact(" ".join(str(error).split()) or type(error).__name__)
+        raise
+    except BaseException:
+        cause = "it was stopped"
+        raise
     finally:
         over.set()
         # One try: Ctrl-C should not wait for a database that is away, and silence says nearly the same.
         with suppress(HistoryError):
-            _mark(database.impatient(), run_id, "crashed")
+            _mark(database.impatient(), run_id, "crashed", cause)
 
 
 @writes
@@ -104,10 +111,12 @@ def killed_runs(connection: sa.Connection) -> list[str]:
 
 
 @writes
-def _mark(connection: sa.Connection, run_id: int, state: str) -> None:
+def _mark(connection: sa.Connection, run_id: int, state: str, error: str | None = None) -> None:
     """A run that was taken for killed, as on a machine that slept, comes back."""
     unended = runs.c.state.in_(("running", "killed"))
-    connection.execute(runs.update().where(runs.c.id == run_id, unended).values(state=state, alive_at=now()))
+    connection.execute(
+        runs.update().where(runs.c.id == run_id, unended).values(state=state, error=error, alive_at=now())
+    )
 
 
 def _zoo_id(connection: sa.Connection, run: Run) -> int:

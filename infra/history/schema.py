@@ -80,6 +80,7 @@ runs = sa.Table(
     _required("host", Text),
     sa.Column("prefect_run_id", Text),
     _required("state", Text),
+    sa.Column("error", Text),  # why it crashed
     _required("started_at", Moment),
     _required("alive_at", Moment),
     sa.Column("finished_at", Moment),

@@ -73,9 +73,18 @@ def test_a_failure_needs_attention_until_it_is_acknowledged(database):
     (found,) = night(database, failed(error="out of memory"))
     assert (found.new, found.needs_attention, found.summary) == (False, True, "out of memory")
     acknowledge(database, [found.id])
-    assert not night(database, failed())[0].needs_attention
+    assert not night(database, failed(error="out of memory"))[0].needs_attention
     assert night(database, optimized()) == []
-    assert night(database, failed())[0].needs_attention
+    assert night(database, failed(error="out of memory"))[0].needs_attention
+
+
+def test_acknowledging_a_failure_does_not_cover_another_cause(database):
+    (found,) = night(database, failed(error="cannot load /tmp/abc/m.onnx: node 7 wants 1.5 GB"))
+    acknowledge(database, [found.id])
+    (same,) = night(database, failed(error="cannot load /tmp/xyz/m.onnx: node 9 wants 2.5 GB", source_digest="v2"))
+    assert same.state == "acknowledged"
+    (other,) = night(database, failed(error="the file is truncated"))
+    assert (other.id, other.state, other.new, other.summary) == (found.id, "open", True, "the file is truncated")
 
 
 def test_a_failure_does_not_hide_a_worse_figure_and_a_removal_ends_both(database):

@@ -9,6 +9,7 @@ import time
 
 import pytest
 from fastapi.testclient import TestClient
+from prefect.states import Crashed
 
 from infra.config import Config
 from infra.history.deliveries import Change, store_changes, unfinished_deliveries
@@ -157,7 +158,10 @@ def test_a_file_concerns_the_models_that_read_it(bucket, tmp_path):
 
 @on_sqlite
 @pytest.mark.xdist_group("prefect")
-def test_a_model_that_is_deleted_before_its_run_costs_only_its_own_delivery(database, prefect, tmp_path, monkeypatch):
+def test_a_run_that_broke_off_is_tried_again_later_with_the_models_that_are_left(
+    database, prefect, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("zoosmith.webhooks.dispatch._RETRY_SECONDS", (0, 3600))
     monkeypatch.setenv("ZOOSMITH_HOME", str(tmp_path / "home"))
     monkeypatch.setenv("ZOOSMITH_CONFIG", str(config := tmp_path / "zoosmith.toml"))
     config.write_text('[zoos.zoo]\nsource = "zoo"\ndestination = "out"')
@@ -175,5 +179,12 @@ def test_a_model_that_is_deleted_before_its_run_costs_only_its_own_delivery(data
     engine = [sys.executable, "-c", RUN_BY_ID, str(first.id)]
     subprocess.run(engine, check=True, timeout=PATIENCE)
     dispatcher.step()
-    assert dispatched().parameters["models"] == ["kept.onnx"]
+    second = dispatched()
+    assert second.parameters["models"] == ["kept.onnx"]
+
+    prefect.set_flow_run_state(second.id, Crashed(), force=True)
+    dispatcher.step()
+    assert dispatched().id == second.id, "the next try has to wait"
+    store_changes(database, [Change("zoo", "kept.onnx", "news")])
+    assert dispatched().id != second.id
     prefect.delete_deployment(deployment)

@@ -1,7 +1,7 @@
 import re
 from dataclasses import replace
 from datetime import timedelta
-from html import unescape
+from html import escape, unescape
 
 import pytest
 from fastapi import APIRouter
@@ -104,9 +104,11 @@ def test_the_verdict(database):
     assert problems(missed) == []
     assert "All is well" in client_of(database).get("/").text
     night(database, failed())
-    with recording(database, RUN):
-        pass
-    assert problems() == ["1 open regression", "the last run of vision crashed"]
+    with pytest.raises(OSError), recording(database, RUN):
+        raise OSError("<b> is\naway: http://me:hunter2@host")
+    cause = "<b> is away: http://***@host"
+    assert problems() == ["1 open regression", f"the last run of vision crashed: {cause}"]
+    assert client_of(database).get("/").text.count(escape(cause)) == 2
 
 
 @on_sqlite

@@ -99,7 +99,7 @@ def _broken_runs(database: Database, zoos: list[Zoo], models: list[Entry], sched
             last_runs = [zoo.last_run for zoo in zoos if zoo.name == name and taken_since]
             which, run = "last run", max(last_runs, key=lambda each: each.id, default=None)
         if run and run.state in _BAD_ENDINGS and not (taken_since and taken_since > run.started_at):
-            yield f"the {which} of {name} {_BAD_ENDINGS[run.state]}"
+            yield f"the {which} of {name} {_BAD_ENDINGS[run.state]}" + (f": {run.error}" if run.error else "")
 
 
 def _last_scheduled_run(database: Database, name: str, zoos: list[Zoo]) -> RunSummary | None:

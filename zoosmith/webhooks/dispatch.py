@@ -20,7 +20,7 @@ from infra.history.schema import now
 from zoosmith.webhooks.concern import Concern
 
 _log = logging.getLogger(__name__)
-_MOST_ATTEMPTS = 3
+_RETRY_SECONDS = (5, 60, 600)
 _MOST_AT_ONCE = 300
 _WAIT_FOR_DATA = timedelta(hours=1)
 _LOST_AFTER = timedelta(hours=2)
@@ -51,17 +51,17 @@ class Dispatcher:
             started = [delivery for delivery in deliveries if delivery.state == "started"]
             until, seen = self._pauses.get(zoo, (0, set()))
             if started:
-                self._follow(started)
+                self._follow(zoo, started)
             elif zoo not in self._config.zoos:
                 advance(self._database, deliveries, "ignored", "the zoo is no longer configured")
             elif time.monotonic() > until or any(delivery.id not in seen for delivery in deliveries):
                 self._put_off(zoo, deliveries)  # whatever goes wrong, the other zoos come next
                 self._put_off(zoo, self._start(zoo, deliveries))
 
-    def _put_off(self, zoo: str, deliveries: list[Delivery]) -> None:
-        self._pauses[zoo] = time.monotonic() + _LOOK_AGAIN_SECONDS, {delivery.id for delivery in deliveries}
+    def _put_off(self, zoo: str, deliveries: list[Delivery], seconds: float = _LOOK_AGAIN_SECONDS) -> None:
+        self._pauses[zoo] = time.monotonic() + seconds, {delivery.id for delivery in deliveries}
 
-    def _follow(self, started: list[Delivery]) -> None:
+    def _follow(self, zoo: str, started: list[Delivery]) -> None:
         try:
             state = self._client.read_flow_run(UUID(started[0].prefect_run_id)).state
         except ObjectNotFound:
@@ -70,10 +70,11 @@ class Dispatcher:
         is_lost = state and not (state.is_final() or state.is_scheduled()) and now() - state.timestamp > _LOST_AFTER
         cause = state.message if state and (state.message or "").startswith(_BROKE_OFF) else None
         if state is None or state.is_crashed() or is_lost or cause:
-            spent = [delivery for delivery in started if delivery.attempts >= _MOST_ATTEMPTS]
-            advance(self._database, spent, "done", cause or f"its run crashed {_MOST_ATTEMPTS} times")
-            again = [each for each in started if each not in spent]
-            advance(self._database, again, "waiting", cause or "its run crashed")
+            again = [delivery for delivery in started if delivery.attempts <= len(_RETRY_SECONDS)]
+            note = cause or "its run crashed"
+            advance(self._database, [each for each in started if each not in again], "done", note)
+            advance(self._database, again, "waiting", note)
+            self._put_off(zoo, again, min((_RETRY_SECONDS[each.attempts - 1] for each in again), default=0))
         elif state.is_final():
             advance(self._database, started, "done", None if state.is_completed() else state.message)
 

@@ -14,7 +14,8 @@ _OF_A_RESULT = """
 _VIEWS = {
     "v_runs": """
         SELECT ru.id AS run_id, z.name AS zoo, z.source, z.destination, ru.trigger, ru.host, ru.state, ru.started_at,
-            ru.finished_at, ru.nodes_before, ru.nodes_after, ru.bytes_before, ru.bytes_after, ru.prefect_run_id
+            ru.finished_at, ru.nodes_before, ru.nodes_after, ru.bytes_before, ru.bytes_after, ru.prefect_run_id,
+            ru.error
         FROM runs ru JOIN zoos z ON z.id = ru.zoo_id""",
     "v_outcomes": """
         SELECT o.run_id, ru.started_at, z.name AS zoo, m.name AS model, r.status, o.publication, o.cached,
@@ -95,6 +96,7 @@ def upgrade() -> None:
         sa.Column("host", sa.Text(), nullable=False),
         sa.Column("prefect_run_id", sa.Text(), nullable=True),
         sa.Column("state", sa.Text(), nullable=False),
+        sa.Column("error", sa.Text(), nullable=True),
         sa.Column("started_at", sa.DateTime(timezone=True), nullable=False),
         sa.Column("alive_at", sa.DateTime(timezone=True), nullable=False),
         sa.Column("finished_at", sa.DateTime(timezone=True), nullable=True),
