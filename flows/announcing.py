@@ -63,7 +63,7 @@ def announce(summary: Summary, request: Request, settings: Settings) -> Summary:
     zoo, dashboard = request.zoo_name or request.source, settings.dashboard_url
     summary = replace(summary, warnings=summary.warnings.copy())
     _emit_regressions(summary)
-    if request.source.startswith("mlflow+") and request.zoo and request.zoo.destination == request.destination:
+    if request.source.startswith("mlflow+") and request.owns_destination:
         with _as_warning(summary):
             _tag_versions(summary)
     with _as_warning(summary):

@@ -12,6 +12,7 @@ from infra.cache.eviction import make_room
 from infra.children import Limits, Remote, borrow
 from infra.errors import CacheMiss, Changed, ChildFailure, StorageError
 from infra.history.database import connect
+from infra.history.latencies import find_latency
 from infra.history.records import HistoryError, LatencyKey, Outcome
 from infra.history.redaction import redact
 from infra.machine import Floor, MemoryBudget
@@ -119,13 +120,15 @@ def _optimize(bench: CachedBench, job: Job, context: RunContext) -> Receipt:
     )
     if not outcome.is_publishable:
         return Receipt(entry, bench.code.whole, source.versions)
-    slower = False
-    if job.config.verify and job.config.measure_latency and draft.digest != source.model:
-        key = LatencyKey(
-            source.digest, draft.digest, cpu_name(), job.options.threads, bench.code.versions["onnxruntime"]
-        )
-        slower = is_slower(measure(workshop, bench.state, key, connect(context.history_url.get_secret_value())))
-        entry = replace(entry, latency=key)
+    key = LatencyKey(source.digest, draft.digest, cpu_name(), job.options.threads, bench.code.versions["onnxruntime"])
+    database, can_be_timed = (
+        connect(context.history_url.get_secret_value()),
+        job.config.verify and draft.digest != source.model,
+    )
+    trials = find_latency(database, key)  # what is known to be slower stays out even if this run times nothing
+    if not trials and can_be_timed and job.config.measure_latency:
+        trials = measure(workshop, bench.state, key, database)
+    slower = trials is not None and is_slower(trials)
     published = publish(workshop, bench.state, slower)
-    entry = replace(entry, publication="stale" if slower else "published")
-    return Receipt(entry, bench.code.whole, source.versions, published.versions)
+    entry = replace(entry, publication="stale" if slower else "published", latency=key if trials else None)
+    return Receipt(entry, bench.code.whole, source.versions, published.versions, is_untimed=can_be_timed and not trials)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Annotated, Self
 
 import psutil
-from pydantic import AfterValidator, ByteSize, Field, PositiveFloat, PositiveInt, SecretStr, ValidationError
+from pydantic import AfterValidator, ByteSize, Field, HttpUrl, PositiveFloat, PositiveInt, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from infra.errors import UsageError
@@ -19,6 +19,14 @@ def _check_credential(credential: SecretStr) -> SecretStr:
     if not (all(text.partition(":")) and text.isascii()):  # Prefect's server cannot compare other letters
         raise ValueError("it must look like user:password, in ASCII")
     return credential
+
+
+def _check_url(url: SecretStr) -> SecretStr:
+    try:
+        HttpUrl(url.get_secret_value())
+    except ValidationError:
+        raise ValueError("it must look like https://host/path") from None
+    return url
 
 
 class Settings(BaseSettings):
@@ -39,7 +47,7 @@ class Settings(BaseSettings):
     credential: Annotated[SecretStr, AfterValidator(_check_credential)] | None = None
     """Guards the dashboard and the service's Prefect server."""
     webhook_secret: SecretStr | None = None
-    slack_webhook_url: SecretStr | None = None
+    slack_webhook_url: Annotated[SecretStr, AfterValidator(_check_url)] | None = None
     dashboard_url: Annotated[str, Field(pattern="^https?://."), AfterValidator(lambda url: url.rstrip("/"))] | None = (
         None
     )

@@ -10,6 +10,7 @@ import time
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, partial
+from operator import call
 from pathlib import Path
 from statistics import NormalDist, median
 from typing import Any, NamedTuple
@@ -33,18 +34,14 @@ _SIGNIFICANCE = 0.01
 _LEAST_ROUNDS = 8  # the fewest with which the rank test can be sure; all that a slow model gets
 _USUAL_ROUNDS, _MOST_ROUNDS = 12, 200
 _PRECISION = 0.015
-_SECONDS_A_TRIAL = 3.0
+_SECONDS_A_TRIAL, _SECONDS_A_FIRST_TRIAL = 3.0, 0.3
+_DECISIVE_LEAD, _AGREEMENT = 3, 0.04
 
 
 def measure(
-    reference: Path,
-    candidate: Path,
-    feeds: Mapping[str, Any],
-    *,
-    threads: int = 1,
-    custom_op_libraries: Sequence[Path] = (),
+    reference: Path, candidate: Path, feeds: Mapping[str, Any], *, threads: int = 1, is_first: bool = False
 ) -> list[Trial]:
-    return list(trials(reference, candidate, feeds, threads, custom_op_libraries, _SECONDS_A_TRIAL))
+    return list(map(call, prepared_trials(reference, candidate, feeds, threads, (), is_first=is_first)))
 
 
 def trials(
@@ -55,7 +52,20 @@ def trials(
     custom_op_libraries: Sequence[Path],
     seconds: float,
 ) -> Iterator[Trial]:
-    """Two independent trials, with the runtime's own optimizations on, as they are for users."""
+    return map(call, prepared_trials(reference, candidate, feeds, threads, custom_op_libraries, seconds))
+
+
+def prepared_trials(
+    reference: Path,
+    candidate: Path,
+    feeds: Mapping[str, Any],
+    threads: int,
+    custom_op_libraries: Sequence[Path],
+    seconds: float = _SECONDS_A_TRIAL,
+    *,
+    is_first: bool = False,
+) -> Iterator[Callable[[], Trial]]:
+    """Two, each with fresh sessions that have the runtime's own optimizations on, as they are for users."""
     from optimizer.runtime import open_session
 
     def runner(model: Path) -> Callable[[], object]:
@@ -64,31 +74,37 @@ def trials(
 
     # One thread runs on the caller's, whose clock stands still while other programs have the core.
     clock = time.thread_time_ns if threads == 1 else time.perf_counter_ns
-    yield alternate(runner(reference), runner(candidate), clock, seconds)
-    candidates, references = alternate(
-        runner(candidate), runner(reference), clock, seconds
-    )  # so neither always goes first
-    yield references, candidates
+    trial = partial(alternate, clock=clock, seconds=seconds, is_first=is_first)
+    yield partial(trial, reference=runner(reference), candidate=runner(candidate))
+    yield partial(trial, candidate=runner(candidate), reference=runner(reference))  # so neither is always loaded first
 
 
 def alternate(
-    first: Callable[[], object],
-    second: Callable[[], object],
+    reference: Callable[[], object],
+    candidate: Callable[[], object],
     clock: Callable[[], int],
     seconds: float = _SECONDS_A_TRIAL,
+    is_first: bool = False,
 ) -> Trial:
-    """Each always follows the other, so both find the CPU's caches equally cold. `clock` counts nanoseconds."""
-    for run in (first, second):  # the first run allocates
+    """Each always follows the other, so both find the CPU's caches equally cold. `clock` counts nanoseconds.
+
+    A model's first measurement has no baseline to be held against, so it may end once the candidate is not slower.
+    """
+    for run in (reference, candidate):  # the first run allocates
         run()
     trial: tuple[list[float], list[float]] = [], []
-    deadline = clock() + seconds * 1e9
+    begun = clock()
     for rounds in range(1, _MOST_ROUNDS + 1):
-        for run, samples in zip((first, second), trial):
+        for run, samples in zip((reference, candidate), trial):
             started = clock()
             run()
             samples.append(max(clock() - started, 1) / 1e9)
-        is_out_of_time = rounds >= _LEAST_ROUNDS and clock() > deadline
-        if is_out_of_time or (rounds >= _USUAL_ROUNDS and _is_precise(_ratios(trial))):
+        spent, ratios = (clock() - begun) / 1e9, _ratios(trial)
+        if (
+            (rounds >= _USUAL_ROUNDS and _is_precise(ratios))
+            or (rounds >= _LEAST_ROUNDS and spent > seconds)
+            or (is_first and spent > _SECONDS_A_FIRST_TRIAL and _rules_out_slowdown(ratios))
+        ):
             break
     return trial
 
@@ -152,6 +168,13 @@ def _is_precise(ratios: Sequence[float]) -> bool:
     ordered = sorted(ratios)
     low = max(0, math.floor(len(ordered) / 2 - math.sqrt(len(ordered))))
     return ordered[-1 - low] / ordered[low] < 1 + 2 * _PRECISION
+
+
+def _rules_out_slowdown(ratios: Sequence[float]) -> bool:
+    """By a sequential sign test: each round that strays from the median costs one more, as these become a baseline."""
+    usual = median(ratios)
+    lead = sum(1 if abs(math.log(ratio / usual)) < _AGREEMENT else -1 for ratio in ratios)
+    return usual <= ALARM_MARGIN.ratio and lead >= _DECISIVE_LEAD
 
 
 def _ranks(values: Sequence[float]) -> list[float]:

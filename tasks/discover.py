@@ -1,11 +1,10 @@
 """Find a zoo's models, and tell from the listings alone which of them need no work."""
 
 import time
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 from infra.cache import Cache, key_of
-from infra.storage import Entry
+from infra.storage import Entry, open_writable
 from optimizer.latency import cpu_name
 from tasks.caching import plain_task
 from tasks.fingerprint import installed_code
@@ -14,7 +13,6 @@ from tasks.memory import recall, remember
 from tasks.request import Request
 from tasks.survey import Survey, adopt_options, survey
 
-_READS_AT_ONCE = 16
 _BAD_NEWS_SECONDS = 12 * 3600
 
 
@@ -39,14 +37,14 @@ def discover(request: Request, cache: Cache) -> Plan:
     found = survey(request, cache)
     if found.is_first:  # before any result is there, so that a killed run can be repeated
         adopt_options(request, found)
-    keys = {job.name: key_of("receipt", job.model_dump(), job.library_digests, cpu_name()) for job in found.jobs}
-    with ThreadPoolExecutor(_READS_AT_ONCE if cache.shared else 1) as pool:
-        receipts = list(pool.map(lambda key: recall(cache, key, Receipt), keys.values()))
+    keys = {job.name: _receipt_key(job) for job in found.jobs}
+    receipts = cache.map(lambda key: recall(cache, key, Receipt), keys.values())
     code, unchanged, pending = installed_code().whole, [], []
     for job, receipt in zip(found.jobs, receipts):
         if (
             receipt
             and receipt.code == code
+            and not (receipt.is_untimed and job.config.measure_latency)
             and not _deserves_another_try(receipt)
             and _holds(found.sources, receipt.source_versions)
             and _holds(found.results, receipt.published_versions)
@@ -54,12 +52,18 @@ def discover(request: Request, cache: Cache) -> Plan:
             unchanged.append(_as_cached(receipt))
         else:
             pending.append(job)
+    open_writable(request.destination).check_writable(job.name for job in pending)
 
     def size(job: Job) -> int:
         likely_files = (job.name + suffix for suffix in ("", ".data", "_data"))
         return sum(found.sources[name].size for name in likely_files if name in found.sources)
 
     return Plan(found, unchanged, sorted(pending, key=size, reverse=True), keys)
+
+
+def _receipt_key(job: Job) -> str:
+    facts = job.model_dump(exclude={"takes_over": True, "config": {"measure_latency"}})
+    return key_of("receipt", facts, job.library_digests, cpu_name())
 
 
 def _deserves_another_try(receipt: Receipt) -> bool:

@@ -43,6 +43,8 @@ class Job(BaseModel):
     samples: list[str]
     """As paths below the model's folder."""
     config: ModelConfig
+    takes_over: bool = False
+    """It may replace the result of another zoo."""
 
     @property
     def file_name(self) -> str:
@@ -108,4 +110,6 @@ class Receipt:
     """Empty if the job should be tried again next time, whatever has changed."""
     source_versions: Versions = field(default_factory=dict)
     published_versions: Versions = field(default_factory=dict)
+    is_untimed: bool = False
+    """It was published without the comparison of latencies that is the default."""
     issued: float = field(default_factory=time.time)

@@ -7,7 +7,7 @@ from prefect import Task
 
 from infra.children import Remote
 from infra.history.database import Database
-from infra.history.latencies import find_latency, store_latency
+from infra.history.latencies import is_first_latency, store_latency
 from infra.history.records import LatencyKey, Trials
 from optimizer.options import Options
 from optimizer.outcome import PassStats, Tuning, Verdict
@@ -69,11 +69,12 @@ def reproduce(key: str, workshop: Remote[Workshop], state: str, name: str, rule:
 
 @plain_task
 def measure(workshop: Remote[Workshop], state: str, key: LatencyKey, database: Database) -> Trials:
-    """Time the result against the original, unless the history has that for these bytes, this runtime and this CPU."""
-    if trials := find_latency(database, key):
-        return trials
-    workshop.call(Workshop.prepare_measurement, state)
-    return store_latency(database, key, workshop.call_alone(Workshop.measure))
+    """Time the result against the original. Only the timing itself, and not loading them, has the machine alone."""
+    workshop.call(Workshop.plan_trials, state, is_first_latency(database, key))
+    trials = []
+    while workshop.call(Workshop.prepare_trial):
+        trials.append(workshop.call_alone(Workshop.run_trial))
+    return store_latency(database, key, trials)
 
 
 @plain_task

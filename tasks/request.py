@@ -9,6 +9,9 @@ from infra.errors import UsageError
 from infra.settings import Settings
 from infra.storage import absolute_address
 from optimizer.errors import ModelError
+from tasks.ownership import REMEDY
+
+_OPSET_OF_ANY_RUNTIME = 21
 
 
 @dataclass(frozen=True)
@@ -45,13 +48,18 @@ class Request:
             raise UsageError("the destination is the zoo itself, and sources are never overwritten")
         owners = {each.source: name for name, each in config.zoos.items() if each.destination == destination}
         if (other := next((name for its, name in owners.items() if its != source), None)) and not replace:
-            raise UsageError(f"{destination} is the destination of the zoo {other}; choose another, or pass --replace")
+            raise UsageError(f"{destination} is the destination of the zoo {other}; {REMEDY}")
         given = overrides.without_defaults()
         return cls(source, destination, names[0] if names else None, config, given, only, replace)
 
     @property
     def zoo(self) -> ZooConfig | None:
         return None if self.zoo_name is None else self.config.zoos[self.zoo_name]
+
+    @property
+    def owns_destination(self) -> bool:
+        """The configuration gives it to this zoo."""
+        return self.zoo is not None and self.zoo.destination == self.destination
 
     def covers(self, name: str) -> bool:
         return not self.only or any(matches(name, glob) for glob in self.only)
@@ -67,8 +75,7 @@ class Request:
 
 def check_rule_names(config: Config, overrides: Overrides) -> None:
     """This imports the passes, so only if any is named."""
-    layers = [(f"{FILE_NAME}: {key}", layer) for key, layer in config.layers()]
-    for where, layer in (*layers, ("", overrides)):
+    for where, layer in _layers(config, overrides):
         if layer.skip or layer.enable:
             from optimizer.pipeline import check_enable, check_skip
 
@@ -77,3 +84,17 @@ def check_rule_names(config: Config, overrides: Overrides) -> None:
                     check(frozenset(getattr(layer, key)))
                 except ModelError as error:
                     raise UsageError(f"{where}{key}: {error}") from None
+
+
+def check_opsets(config: Config, overrides: Overrides) -> None:
+    """This loads ONNX Runtime, so only for an opset that it might lack."""
+    for where, layer in _layers(config, overrides):
+        if layer.opset and layer.opset > _OPSET_OF_ANY_RUNTIME:
+            from optimizer.passes.upgrade_opset.support import newest_opset
+
+            if layer.opset > (newest := newest_opset()):
+                raise UsageError(f"{where}opset {layer.opset} is too high: ONNX Runtime runs up to opset {newest}")
+
+
+def _layers(config: Config, overrides: Overrides) -> list[tuple[str, Overrides]]:
+    return [*((f"{FILE_NAME}: {key}", layer) for key, layer in config.layers()), ("", overrides)]

@@ -6,6 +6,7 @@ import os
 import re
 from collections import defaultdict
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -17,7 +18,8 @@ from infra.storage import Entry, Folder, WritableStore, open_store, open_writabl
 from optimizer.outcome import REPORT_SUFFIX
 from tasks.job import Job
 from tasks.memory import recall_published
-from tasks.request import Request, check_rule_names
+from tasks.ownership import REMEDY, is_of_another_zoo
+from tasks.request import Request, check_opsets, check_rule_names
 
 OPTIONS_FILE = ".zoosmith-options.json"
 """In a destination that was filled with options of the run's own, and not just those of the configuration."""
@@ -44,13 +46,15 @@ class Survey:
 
 def survey(request: Request, cache: Cache) -> Survey:
     check_rule_names(request.config, request.overrides)
+    check_opsets(request.config, request.overrides)
     destination = open_writable(request.destination)
     sources, results = _list_sources(request), destination.listing()
     if (inner := _below(request.destination, request.source)) is not None:
         results = {name: entry for name, entry in results.items() if not name.startswith(inner)}
     present = sorted(filter(is_model, sources))
-    ours = [name for name in results if is_model(name) and name + REPORT_SUFFIX in results]
-    removed = sorted(name for name in ours if name not in sources and request.selects(name))
+    ours = [name for name in results if is_model(name) and name + REPORT_SUFFIX in results and request.selects(name)]
+    foreign = _of_other_zoos(request, destination, results, ours, cache)
+    removed = sorted(name for name in ours if name not in sources and name not in foreign)
     names = list(filter(request.selects, present))
     for glob in request.only:
         if not any(matches(name, glob) for name in (*present, *removed)):
@@ -65,10 +69,12 @@ def survey(request: Request, cache: Cache) -> Survey:
     standing = _standing_options(destination) if OPTIONS_FILE in results else Overrides()
     if not request.replace:
         for name in (name for name in names if name in results):
+            if name in foreign:
+                raise UsageError(f"{request.destination}/{name} is the result of another zoo; {REMEDY}")
             _check_replaceable(request, standing, results, name, cache)
     samples = defaultdict(list)
-    for found in filter(None, map(_SAMPLE.fullmatch, sorted(sources))):
-        samples[found["folder"]].append(found["sample"])
+    for path in filter(None, map(_SAMPLE.fullmatch, sorted(sources))):
+        samples[path["folder"]].append(path["sample"])
     jobs = [
         Job(
             source=request.source,
@@ -76,12 +82,16 @@ def survey(request: Request, cache: Cache) -> Survey:
             name=name,
             samples=samples[name[: name.rfind("/") + 1]],
             config=request.config_of(name, request.overrides),
+            takes_over=request.replace or request.owns_destination,
         )
         for name in names
         if name == _escaped(name)
     ]
     misnamed = [_escaped(name) for name in names if name != _escaped(name)]
-    return Survey(jobs, removed, misnamed, sources, results, standing)
+    found = Survey(jobs, removed, misnamed, sources, results, standing)
+    if found.is_first:
+        destination.check_writable(job.name for job in jobs)
+    return found
 
 
 def adopt_options(request: Request, found: Survey) -> None:
@@ -119,6 +129,18 @@ def _escaped(name: str) -> str:
     return os.fsencode(name).decode(errors="backslashreplace")
 
 
+def _of_other_zoos(
+    request: Request, destination: WritableStore, results: dict[str, Entry], names: list[str], cache: Cache
+) -> set[str]:
+    """A zoo whose source is changed in the configuration keeps its results."""
+
+    def is_foreign(name: str) -> bool:
+        report = results[name + REPORT_SUFFIX]
+        return is_of_another_zoo(cache, destination, report.name, report.version, request.source)
+
+    return set() if request.owns_destination else set(compress(names, cache.map(is_foreign, names)))
+
+
 def _standing_options(destination: WritableStore) -> Overrides:
     try:
         return Overrides.model_validate_json(destination.read(OPTIONS_FILE) or b"{}")
@@ -129,12 +151,11 @@ def _standing_options(destination: WritableStore) -> Overrides:
 def _check_replaceable(
     request: Request, standing: Overrides, results: dict[str, Entry], name: str, cache: Cache
 ) -> None:
-    remedy = "choose another destination, or pass --replace"
     is_ours = name + REPORT_SUFFIX in results or recall_published(
         cache, request.destination, name, results[name].version
     )
     if not is_ours:
-        raise UsageError(f"{request.destination}/{name} is not a result, as it has no report; {remedy}")
+        raise UsageError(f"{request.destination}/{name} is not a result, as it has no report; {REMEDY}")
     if standing.given != request.overrides.given:
         old, new = (
             request.config_of(name, each).model_dump(exclude={"measure_latency"})
@@ -142,4 +163,4 @@ def _check_replaceable(
         )
         if other := [key for key in new if new[key] != old[key] and (key, new[key]) != ("verify", True)]:
             differences = ", ".join(f"{key} = {json.dumps(old[key])}" for key in other)
-            raise UsageError(f"{request.destination} holds results made with other options ({differences}); {remedy}")
+            raise UsageError(f"{request.destination} holds results made with other options ({differences}); {REMEDY}")

@@ -3,16 +3,23 @@
 import io
 import os
 import secrets
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Self, TypeVar
 
 from infra.cache.digests import Digest
 from infra.storage import WritableStore, open_writable
 
 if TYPE_CHECKING:
     from infra.settings import Settings
+
+Item = TypeVar("Item")
+Answer = TypeVar("Answer")
+
+_READS_AT_ONCE = 16
 
 
 class Cache:
@@ -48,6 +55,13 @@ class Cache:
                 sealed = (self.records / key).read_bytes()
         seal, _, content = (sealed or b"").partition(b"\n")
         return content if seal == _seal(key, content) else None
+
+    def map(self, look_up: Callable[[Item], Answer], items: Iterable[Item]) -> list[Answer]:
+        """For many look-ups, each of which is a request if the cache is shared."""
+        if not self.shared:
+            return list(map(look_up, items))
+        with ThreadPoolExecutor(_READS_AT_ONCE) as pool:
+            return list(pool.map(look_up, items))
 
     def write(self, key: str, content: bytes) -> None:
         sealed = _seal(key, content) + b"\n" + content

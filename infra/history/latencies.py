@@ -16,6 +16,13 @@ def find_latency(connection: sa.Connection, key: LatencyKey) -> Trials | None:
     return _stored(connection, key)
 
 
+@reads
+def is_first_latency(connection: sa.Connection, key: LatencyKey) -> bool:
+    """Whether no result of this source has been timed on such a machine, so that there can be no baseline."""
+    comparable = {"source_digest": key.source_digest, "cpu": key.cpu, "threads": key.threads}
+    return connection.scalar(sa.select(latencies.c.id).filter_by(**comparable).limit(1)) is None
+
+
 @writes
 def store_latency(connection: sa.Connection, key: LatencyKey, trials: Trials) -> Trials:
     """Returns the measurement that counts, which is the first that was stored."""

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -58,6 +59,10 @@ class Folder(WritableStore):
     def delete(self, name: str) -> None:
         with self._explained("delete", name):
             self.path(name).unlink(missing_ok=True)
+
+    def _try_writing(self, name: str) -> None:
+        with self._explained("write", name):
+            tempfile.TemporaryFile(dir=next(filter(Path.exists, self.path(name).parents))).close()
 
     def _walk(self, prefix: str, above: frozenset[Path]) -> Iterator[Entry]:
         folder = self.path(prefix).resolve()

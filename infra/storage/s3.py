@@ -79,6 +79,13 @@ class Bucket(WritableStore):
         with self._explained("delete", name):
             self._client.delete_object(**self._key(name))
 
+    def _try_writing(self, name: str) -> None:
+        """An upload in parts needs the same permission as any other, and makes no object until it is completed."""
+        with self._explained("write", name):
+            upload = self._client.create_multipart_upload(**self._key(name))
+        with suppress(StorageError), self._explained("write", name):
+            self._client.abort_multipart_upload(**self._key(name), UploadId=upload["UploadId"])
+
     def _get(self, name: str, **conditions: str) -> bytes:
         with self._explained("read", name):
             return bytes(self._client.get_object(**self._key(name), **conditions)["Body"].read())

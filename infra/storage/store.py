@@ -1,10 +1,11 @@
 """What every kind of storage offers. Names are relative, with slashes. Failures are `StorageError`s."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import BinaryIO, NamedTuple
 
-from infra.errors import Changed
+from infra.errors import Changed, StorageError, Unavailable
 
 CHUNK_BYTES = 1 << 20
 
@@ -66,3 +67,20 @@ class WritableStore(Store):
 
     @abstractmethod
     def delete(self, name: str) -> None: ...
+
+    def check_writable(self, names: Iterable[str]) -> None:
+        """Raises if not one of these files may be written. Permissions can differ from folder to folder."""
+        refusals = []
+        for name in {name.rpartition("/")[0]: name for name in names}.values():
+            try:
+                with suppress(Unavailable):  # which says nothing of permissions
+                    self._try_writing(name)
+                return
+            except StorageError as refusal:
+                refusals.append(refusal)
+        if refusals:
+            raise refusals[0]
+
+    @abstractmethod
+    def _try_writing(self, name: str) -> None:
+        """Leaves no trace."""

@@ -7,17 +7,19 @@ from dataclasses import replace
 from pathlib import Path
 
 from infra.cache import Cache, digest_of_file, key_of
-from infra.errors import Changed
+from infra.errors import Changed, StorageError
 from infra.storage import open_writable
 from optimizer.outcome import REPORT_SUFFIX
+from optimizer.report import Report, encode_report
 from tasks.job import Job, Published, Source
 from tasks.memory import recall_published, remember_published
+from tasks.ownership import REMEDY, is_of_another_zoo, mark_of, remember_owner
 from tasks.workshop.fetching import check_unchanged
 
 _TRIES = 10
 
 
-def publish(job: Job, source: Source, files: Mapping[str, Path], report: bytes, cache: Cache) -> Published:
+def publish(job: Job, source: Source, files: Mapping[str, Path], report: Report, cache: Cache) -> Published:
     """`files` are the model and its data files, by their own names. Raises `Changed` if the source has.
 
     We note what the destination holds, check that our source is still the newest, and write only over what we
@@ -26,6 +28,7 @@ def publish(job: Job, source: Source, files: Mapping[str, Path], report: bytes, 
     store, report_name = open_writable(job.destination), job.name + REPORT_SUFFIX
     data_files = {job.beside(name): path for name, path in files.items() if name != job.file_name}
     digest = digest_of_file(files[job.file_name])
+    marked_report = encode_report(mark_of(job.source) | report)
     current = current_result(job, cache)
     is_there = current is not None and current.digest == digest
     for name, path in () if is_there else data_files.items():
@@ -34,8 +37,13 @@ def publish(job: Job, source: Source, files: Mapping[str, Path], report: bytes, 
     for _ in range(_TRIES):
         versions = {name: store.version(name) for name in (job.name, report_name, *data_files)}
         check_unchanged(job, source)
+        if not job.takes_over and is_of_another_zoo(cache, store, report_name, versions[report_name], job.source):
+            raise StorageError(f"{store.address}/{job.name} has become the result of another zoo; {REMEDY}")
         with suppress(Changed), open(files[job.file_name], "rb") as file:
-            versions[report_name] = store.replace(report_name, io.BytesIO(report), versions[report_name])
+            versions[report_name] = written = store.replace(
+                report_name, io.BytesIO(marked_report), versions[report_name]
+            )
+            remember_owner(cache, store, report_name, written, job.source)
             if not (is_there and current and current.versions[job.name] == versions[job.name]):
                 versions[job.name] = store.replace(job.name, file, versions[job.name])
             published = Published(digest, origin_of(job, source), versions)

@@ -1,10 +1,13 @@
 """One model's live graph, held from one task to the next."""
 
 import shutil
+from dataclasses import replace
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from infra.cache import Lease, digest_of_file
-from infra.history.records import Figures, Trials
+from infra.history.records import Figures
 from infra.settings import Settings
 from optimizer import latency, pipeline
 from optimizer.errors import UNCOMPUTABLE_WEIGHT, RuleError
@@ -12,7 +15,7 @@ from optimizer.files import load, save, snapshot
 from optimizer.ir import Model
 from optimizer.options import Options
 from optimizer.outcome import REPORT_SUFFIX, Outcome, PassStats, Tuning, Verdict
-from optimizer.report import build_report, describe, encode_report
+from optimizer.report import Report, build_report, describe
 from tasks.fingerprint import Code, installed_code
 from tasks.job import Draft, Job, Published, Source
 from tasks.workshop import fetching, publishing
@@ -22,7 +25,7 @@ class Workshop:
     """A state of the model is the source's digest or a snapshot's. Any can be asked for; the last is at hand."""
 
     _source: Source
-    _report: bytes
+    _report: Report
 
     def __init__(self, job: Job, lease: Lease) -> None:
         self._job = job
@@ -47,7 +50,7 @@ class Workshop:
             try:
                 state = snapshot.store(model, self._lease)
             except UNCOMPUTABLE_WEIGHT as error:
-                culprit = next(iter(stats.rule_counts)) if len(stats.rule_counts) == 1 else name
+                culprit = self._rule_of_bad_weight(state, stats, options)
                 raise RuleError(culprit, f"{type(error).__name__}: {error}") from error
         self._live = {state: model}
         return state, stats
@@ -71,44 +74,36 @@ class Workshop:
     def verify(self, state: str, threads: int) -> Verdict:
         from optimizer.verify import verify
 
-        return verify(
-            self._lease.path(self._source.model),
-            self._files(state)[self._job.file_name],
-            self._job.checks,
-            input_shapes=self._job.options.input_shapes,
-            samples=self._paths(self._source.samples),
-            data_files=self._paths(self._source.data_files),
-            threads=threads,
-        )
+        models = self._lease.path(self._source.model), self._files(state)[self._job.file_name]
+        return verify(*models, self._job.checks, threads=threads, **self._inputs())
 
     def write_report(self, state: str, outcome: Outcome, result_bytes: int) -> tuple[Figures, Figures]:
         """Returns the model before and after."""
         description = describe(self._model(state))
         options, source_bytes = self._job.options, self._source.bytes
         report = build_report(description, outcome, options, source_bytes=source_bytes, result_bytes=result_bytes)
-        self._report = encode_report(report)
+        self._report = report
         before, after = (
             Figures(s["nodes"], s["file_bytes"], s["operators"]) for s in (report["before"], report["after"])
         )
         return before, after
 
-    def prepare_measurement(self, state: str) -> None:
-        """All that does not need the machine to itself."""
+    def plan_trials(self, state: str, is_first: bool) -> None:
         from optimizer.verify import accepted_feeds
 
-        self._contestants = self._original()[self._job.file_name], self._files(state)[self._job.file_name]
-        self._feeds = accepted_feeds(
-            self._lease.path(self._source.model),
-            self._job.checks,
-            input_shapes=self._job.options.input_shapes,
-            samples=self._paths(self._source.samples),
-            data_files=self._paths(self._source.data_files),
-        )[0]
+        job = self._job
+        feeds = accepted_feeds(self._lease.path(self._source.model), job.checks, **self._inputs())[0]
+        models = self._original()[job.file_name], self._files(state)[job.file_name]
+        libraries = list(map(Path, job.config.custom_op_libraries))
+        self._trials = latency.prepared_trials(*models, feeds, job.options.threads, libraries, is_first=is_first)
 
-    def measure(self) -> Trials:
-        libraries = list(map(Path, self._job.config.custom_op_libraries))
-        threads = self._job.options.threads
-        return latency.measure(*self._contestants, self._feeds, threads=threads, custom_op_libraries=libraries)
+    def prepare_trial(self) -> bool:
+        """Whether there is another."""
+        self._prepared = list(islice(self._trials, 1))
+        return bool(self._prepared)
+
+    def run_trial(self) -> latency.Trial:
+        return self._prepared.pop()()
 
     def publish(self, state: str) -> Published:
         return publishing.publish(self._job, self._source, self._files(state), self._report, self._lease.cache)
@@ -123,8 +118,21 @@ class Workshop:
         is_good = current and current.digest != self.save(state).digest
         if current and is_whole and is_good and current.origin == publishing.origin_of(self._job, self._source):
             return current
-        report = encode_report({"status": "original", "reason": reason})
+        report = {"status": "original", "reason": reason}
         return publishing.publish(self._job, self._source, self._original(), report, self._lease.cache)
+
+    def _rule_of_bad_weight(self, state: str, stats: PassStats, options: Options) -> str:
+        """Rules are let in one after another, as they are when the command line meets the weight in its draft."""
+        pass_ = pipeline.PASSES[stats.name]
+        rules = [step.name for step in pass_.steps if step.name in stats.rule_counts] or [pass_.name]
+        for count, rule in enumerate(rules[:-1], 1):
+            model = self._take(state)
+            pipeline.run_pass(model, pass_, replace(options, skip=options.skip.union(rules[count:])))
+            try:
+                snapshot.store(model, self._lease)
+            except UNCOMPUTABLE_WEIGHT:
+                return rule
+        return rules[-1]
 
     def _take(self, state: str) -> Model:
         """For work that changes the model, and may fail halfway."""
@@ -157,6 +165,11 @@ class Workshop:
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()
         return {path.name: path for path in save(model, folder / self._job.file_name)}
+
+    def _inputs(self) -> dict[str, Any]:
+        """What it takes to run the original, whose files do not lie beside it."""
+        samples, data_files = self._paths(self._source.samples), self._paths(self._source.data_files)
+        return {"input_shapes": self._job.options.input_shapes, "samples": samples, "data_files": data_files}
 
     def _paths(self, digests: dict[str, str]) -> dict[str, Path]:
         return {name: self._lease.path(digest) for name, digest in digests.items()}

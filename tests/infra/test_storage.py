@@ -13,6 +13,7 @@ from tests.services import Handler, on_every_s3, serving
 
 def check_contract(store):
     name = "a b/c+é=%41.onnx"
+    store.check_writable([name])
     assert store.listing() == {} and store.stat(name) is None and store.read(name) is None
     first = store.replace(name, io.BytesIO(b"first"), None)
     entry = store.listing()[name]
@@ -56,6 +57,15 @@ def test_an_object_replaced_between_two_of_its_parts_is_noticed(bucket, monkeypa
     bucket.put("m", content[::-1])
     with pytest.raises(Changed):
         list(parts)
+
+
+def test_a_store_is_writable_if_one_folder_is(tmp_path):
+    (tmp_path / "file").touch()
+    store = open_writable(str(tmp_path))
+    store.check_writable(["file/m.onnx", "new/m.onnx"])
+    with pytest.raises(StorageError, match=r"cannot write .*: Not a directory"):
+        store.check_writable(["file/m.onnx"])
+    assert os.listdir(tmp_path) == ["file"]
 
 
 def test_a_listing_goes_past_its_first_page(bucket):

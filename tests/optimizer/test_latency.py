@@ -10,7 +10,7 @@ from optimizer.latency import alternate, is_slower, measure, rank_sum_test, sign
 from tests.models import parse
 
 
-def simulated(ratio, seed, seconds=0.01):
+def simulated(ratio, seed, seconds=0.01, is_first=False):
     """On a machine whose speed drifts twofold, that stalls one run in ten, and whose sessions differ by 2%."""
     rng, now, pace = random.Random(seed), [0], [1.0]
 
@@ -24,12 +24,12 @@ def simulated(ratio, seed, seconds=0.01):
 
         return run
 
-    return [alternate(session(seconds), session(seconds * ratio), lambda: now[0]) for _ in range(2)]
+    return [alternate(session(seconds), session(seconds * ratio), lambda: now[0], is_first=is_first) for _ in range(2)]
 
 
 @pytest.fixture(scope="module")
 def baselines():
-    return [simulated(0.8, seed) for seed in range(1000, 1100)]
+    return [simulated(0.8, seed, is_first=seed % 2 == 0) for seed in range(1000, 1100)]
 
 
 def test_no_false_alarm_in_a_hundred(baselines):
@@ -40,6 +40,24 @@ def test_no_false_alarm_in_a_hundred(baselines):
 def test_a_slowdown_of_15_percent_is_caught_nine_times_in_ten(baselines):
     assert sum(is_slower(simulated(1.15, seed)) for seed in range(100)) >= 90
     assert sum(is_slower(simulated(0.8 * 1.15, seed), baselines[seed]) for seed in range(100)) >= 90
+
+
+def test_a_first_measurement_is_short_unless_there_is_doubt():
+    def rounds(*ratios, is_first=True):
+        now, seconds = [0], itertools.cycle(each for ratio in ratios for each in (0.1, 0.1 * ratio))
+
+        def run():
+            now[0] += round(next(seconds) * 1e9)
+
+        return len(alternate(run, run, lambda: now[0], is_first=is_first)[0])
+
+    assert rounds(0.8) == rounds(1.02, 1, 0.98) == 3
+    assert min(rounds(0.8, is_first=False), rounds(1.15), rounds(0.7, 0.8, 0.9)) >= 12
+
+
+def test_a_first_measurement_is_as_sure():
+    assert not any(is_slower(simulated(1, seed, is_first=True)) for seed in range(100))
+    assert sum(is_slower(simulated(1.15, seed, is_first=True)) for seed in range(100)) >= 90
 
 
 def test_each_condition_is_needed():

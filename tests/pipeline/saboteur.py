@@ -27,6 +27,11 @@ def miscompute(build, node):
     return build.Cosh(node[0])
 
 
+@rule("Reciprocal", may_add_weights=True)
+def do_no_harm(build, node):
+    return build.Div(build.constant(1, node[0].dtype), node[0])
+
+
 @rule("Atan", may_add_nodes=True, may_add_weights=True)
 def misweigh(build, node):
     weight = derive(node[0].dtype, (8192,), lambda: 1 / 0, [])  # large enough to be computed only when it is stored

@@ -5,7 +5,7 @@ import json
 import onnx
 import pytest
 
-from infra.errors import UsageError
+from infra.errors import StorageError, UsageError
 from tests.pipeline.zoos import cached, finish, models_in, statuses, value_of, write_model
 
 pytestmark = [pytest.mark.xdist_group("prefect"), pytest.mark.usefixtures("prefect")]
@@ -28,6 +28,44 @@ def test_a_run_with_other_options_replaces_nothing_unless_told_to(site):
     assert cached(site.run(opset=18)) == {"m.onnx"}
     with pytest.raises(UsageError, match="opset = 18"):
         site.run()
+
+
+def test_a_zoo_does_not_replace_the_results_of_another(site, tmp_path, monkeypatch):
+    write_model(site.zoo / "m.onnx", 1)
+    write_model(tmp_path / "other/n.onnx", 2)
+    site.run()
+    assert site.run("other")["removed"] == []
+
+    write_model(tmp_path / "other/m.onnx", 3)
+    for home in (site.home, tmp_path / "another-home"):
+        monkeypatch.setenv("ZOOSMITH_HOME", str(home))
+        with pytest.raises(UsageError, match=r"m\.onnx is the result of another zoo; .* --replace"):
+            site.run("other")
+    assert value_of(site.out / "m.onnx") == 1
+    site.run("other", models=["m.onnx"], replace=True)
+    assert value_of(site.out / "m.onnx") == 3
+    (tmp_path / "zoosmith.toml").write_text("zoos.main = { source = 'zoo', destination = 'out' }")
+    site.run("main")
+    assert value_of(site.out / "m.onnx") == 1
+
+
+def test_nor_one_that_arrives_during_its_run(site, bucket, relay):
+    write_model(site.zoo / "m.onnx")
+    report = "out/m.onnx.report.json"
+    relay.meddle = lambda method, path: bucket.put(report, b'{"zoo": "other"}') if method == "PUT" else None
+
+    assert "result of another zoo" in site.run(out=f"{bucket.url}/out")["models"]["m.onnx"]["error"]
+    assert bucket.names("out") == ["m.onnx.report.json"]
+
+
+def test_a_destination_that_may_no_longer_be_written_stops_only_a_run_with_work(site, bucket, relay):
+    write_model(site.zoo / "m.onnx", 1)
+    site.run(out=bucket.url)
+    relay.meddle = lambda method, path: None if method in ("GET", "HEAD") else 403
+    assert cached(site.run(out=bucket.url)) == {"m.onnx"}
+    write_model(site.zoo / "m.onnx", 2)
+    with pytest.raises(StorageError, match=r"cannot write .*AccessDenied"):
+        site.run(out=bucket.url)
 
 
 def test_an_unverified_model_is_published_only_without_verification(site, monkeypatch):
@@ -153,6 +191,10 @@ def test_a_result_that_is_slower_than_its_original_is_not_published(site, sabote
     for name in ("new.onnx", "untimed.onnx"):
         assert (site.out / name).read_bytes() == (site.zoo / name).read_bytes()
     assert site.report("new.onnx")["status"] == "original"
+
+    (site.out / "new.onnx").unlink()
+    assert {model["publication"] for model in site.run_command()["models"].values()} == {"stale"}, "with --no-latency"
+    assert (site.out / "new.onnx").read_bytes() == (site.zoo / "new.onnx").read_bytes()
 
 
 def test_a_result_for_another_runtime_never_stands_in():

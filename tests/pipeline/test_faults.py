@@ -48,7 +48,9 @@ def test_one_bad_model_costs_only_itself(site, prefect, saboteur, monkeypatch):
         assert (models[f"{rule}.onnx"]["status"], models[f"{rule}.onnx"]["left_out"]) == ("optimized", [rule])
     blamed = {(each["model"], each["kind"], each["pass_name"]) for each in result["regressions"]}
     assert {("crash.onnx", "failure", "saboteur"), ("miscompute.onnx", "correctness", "saboteur")} <= blamed
-    assert settled_runs(prefect, site.last_flow_run, ("saboteur", "Failed"), ("crash.onnx", "Failed"))
+    assert settled_runs(
+        prefect, site.last_flow_run, ("saboteur", "Failed"), ("crash.onnx", "Failed"), ("crash.onnx", "Completed")
+    )
 
 
 def test_a_hang_in_native_code_ends_at_the_time_limit(site, prefect, saboteur, monkeypatch):

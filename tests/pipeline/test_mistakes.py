@@ -1,5 +1,6 @@
 """Ordinary mistakes get one line, before Prefect is started."""
 
+import os
 import shlex
 
 import pytest
@@ -38,6 +39,7 @@ def refusal(site, *arguments, status=2):
         ("s3://key:sec/ret@bucket/zoo -o out", "an address may not hold a key"),
         ("https://me:secret@host/zoo -o out", "https://***@host"),
         ("zoo -o out --model n.onnx", "matches 'n.onnx'"),
+        ("zoo -o out --opset 99", "opset 99 is too high"),
     ],
 )
 def test_wrong_places(site, tmp_path, arguments, cause):
@@ -53,6 +55,7 @@ def test_wrong_places(site, tmp_path, arguments, cause):
         ("ZOOSMITH_WORKERS", "many", "ZOOSMITH_WORKERS"),
         ("ZOOSMITH_CACHE_URL", "some/folder", "ZOOSMITH_CACHE_URL"),
         ("ZOOSMITH_DASK_SCHEDULER", "tcp://127.0.0.1:8786", "needs ZOOSMITH_CACHE_URL"),
+        ("ZOOSMITH_SLACK_WEBHOOK_URL", "localhost/services/hush", "ZOOSMITH_SLACK_WEBHOOK_URL: it must look like"),
         ("ZOOSMITH_CONFIG", "missing.toml", "cannot read"),
     ],
 )
@@ -83,12 +86,26 @@ def test_enabling_a_rule_that_is_not_off(site, tmp_path):
     assert "zoosmith.toml: enable: no rule called 'fold_constant' is off" in refusal(site, "zoo", "-o", "out")
 
 
+def test_an_opset_in_the_configuration_that_the_runtime_lacks(site, tmp_path):
+    (tmp_path / "zoosmith.toml").write_text("models.ocr.opset = 99")
+    assert "zoosmith.toml: models.ocr.opset 99 is too high" in refusal(site, "zoo", "-o", "out")
+
+
+@pytest.mark.skipif(os.geteuid() == 0, reason="root may write anywhere")
+def test_a_folder_that_may_not_be_written(site):
+    write_model(site.zoo / "m.onnx")
+    site.out.mkdir(0o555)
+    assert "Permission denied" in refusal(site, "zoo", "-o", "out/new")
+
+
 def test_wrong_buckets(site, bucket, relay, monkeypatch):
     write_model(site.zoo / "m.onnx")
     assert "NoSuchBucket" in refusal(site, f"{bucket.url}-not/zoo", "-o", "out")
     assert "NoSuchBucket" in refusal(site, "zoo", "-o", f"{bucket.url}-not")
     assert "not a valid name" in refusal(site, "s3://my bucket", "-o", "out")
     assert "no .onnx file" in refusal(site, bucket.url, "-o", "out")
+    relay.meddle = lambda method, path: None if method == "GET" else 403
+    assert f"cannot write {bucket.url}/m.onnx" in refusal(site, "zoo", "-o", bucket.url)
     relay.meddle = lambda method, path: 403
     assert "AWS_ACCESS_KEY_ID" in refusal(site, bucket.url, "-o", "out")
     monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")

@@ -40,6 +40,10 @@ def test_every_step_and_every_pass_is_a_task_run(site, prefect):
     runs = settled_runs(prefect, site.last_flow_run, *passes, *steps)
     assert sum(count for (name, _), count in runs.items() if name in PASSES) == len(passes)
 
+    site.run(measure_latency=False)
+    runs = {(name, "Completed") for name in ("zoo", "discover", "record", "tidy")}
+    assert settled_runs(prefect, site.last_flow_run, *runs).keys() == runs, "a timed result needs no more work"
+
 
 @on_every_s3
 def test_goes_from_bucket_to_bucket_and_then_downloads_nothing(site, prefect, bucket, relay):
@@ -107,6 +111,17 @@ def test_an_edit_to_a_pass_reruns_it_and_what_its_output_changes(site, prefect, 
     assert (site.out / "untouched.onnx").stat().st_mtime_ns == before
     assert computed("touched.onnx")[0] == "saboteur" and computed("touched.onnx")[-1] == "finish"
     assert settled_runs(prefect, site.last_flow_run, ("verify", "Cached"), ("verify", "Completed"))
+
+
+def test_a_weight_that_cannot_be_computed_costs_one_rule_as_on_the_command_line(site, prefect, saboteur, tmp_path):
+    text = "(float[n,4] x) => (float[n,4] y) { e = Exp(x)  r = Reciprocal(e)  y = Atan(r) }"
+    onnx.save(parse(text), site.zoo / "m.onnx")
+
+    assert site.run_command(status=1)["models"]["m.onnx"]["left_out"] == ["misweigh"]
+
+    site.command("optimize", "zoo/m.onnx", "-o", "m.onnx")
+    assert (tmp_path / "m.onnx").read_bytes() == (site.out / "m.onnx").read_bytes()
+    assert any("do_no_harm" in each["rule_counts"] for each in site.report("m.onnx")["passes"])
 
 
 def test_whatever_could_change_a_result_is_in_its_key(site, prefect, tmp_path):

@@ -57,9 +57,8 @@ def _print_list() -> None:
         click.echo(f"{click.style(name, bold=True)}: {summary}")
         width = max((len(rule.name) for rule in rules), default=0)
         for rule in rules:
-            say(
-                f"  {rule.name:{width}}  {rule.summary}{f' From opset {rule.since_opset}.' if rule.since_opset else ''}"
-            )
+            since = f" From opset {rule.since_opset}." if rule.since_opset else ""
+            say(f"  {rule.name:{width}}  {rule.summary}{since}")
         say()
 
 
@@ -69,14 +68,11 @@ def _catalogue() -> list[tuple[str, str, list[_Rule]]]:
 
     def described(step: Step, target: str | None) -> _Rule:
         since = step.since_opset if isinstance(step, Rule) else 0
-        when = (
-            f" Tried by `--target {target}`."
-            if target
-            else ""
-            if step.is_default
-            else " Off unless `--enable` names it."
-        )
-        summary = step.summary + when
+        summary = step.summary
+        if target:
+            summary += f" Tried by `--target {target}`."
+        elif not step.is_default:
+            summary += " Off unless `--enable` names it."
         return _Rule(step.name, summary, since if since > OLDEST_OPSET else None, step.is_default)
 
     return [

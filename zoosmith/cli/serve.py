@@ -64,7 +64,7 @@ def read_config(path: str | None) -> "Config":
     """Checks all that can be checked without the zoos, and leads the runs to the same file."""
     from infra.config import FILE_NAME, Config, Overrides
     from infra.settings import Settings
-    from tasks.request import check_rule_names
+    from tasks.request import check_opsets, check_rule_names
 
     if path or (Settings.read().config is None and Path(FILE_NAME).exists()):
         os.environ["ZOOSMITH_CONFIG"] = os.path.abspath(path or FILE_NAME)
@@ -72,6 +72,7 @@ def read_config(path: str | None) -> "Config":
     settings.check_cluster()
     config = Config.read(settings.config)
     check_rule_names(config, Overrides())
+    check_opsets(config, Overrides())
     return config
 
 
