@@ -21,14 +21,14 @@ class Logits:
     def __init__(self, original: Probe, result: Probe) -> None:
         self.notes: list[str] = []
         self._probabilities: list[str] = []
-        """Outputs of a Softmax that one of the models spells otherwise. Their logarithm is the next best thing."""
+        """Outputs of a Softmax that either model spells out. Their logarithm is the next best thing."""
         before, after = _tails(original), _tails(result)
         for name in before | after:
             ops = {tails[name][0].op_type if name in tails else None for tails in (before, after)}
-            if len(ops) == 1:
+            if len(ops) == 1 and ops.issubset(_UNFLATTENED):
                 _expose(original, name, before[name])
                 _expose(result, name, after[name])
-            elif "Softmax" in ops:
+            elif "Sigmoid" not in ops:
                 self._probabilities.append(name)
             else:
                 self.notes.append(f"only one model ends {name} in a Sigmoid, so what feeds that was not compared")
@@ -47,7 +47,7 @@ def _logits_of(output: str) -> str:
 
 
 def _tails(probe: Probe) -> dict[str, list[NodeProto]]:
-    """By output, the nodes from its Sigmoid or Softmax on."""
+    """By output, the nodes from its Sigmoid, or from the last of its Softmax, on."""
     producers = {node.output[0]: node for node in probe.proto.graph.node if node.output and is_standard(node)}
     tails = {}
     for output in probe.proto.graph.output:
@@ -55,10 +55,16 @@ def _tails(probe: Probe) -> dict[str, list[NodeProto]]:
         node = producers.get(output.name)
         while node is not None and node.input and len(tail) < len(producers):
             tail.append(node)
-            if node.op_type in _UNFLATTENED:
+            if node.op_type in _UNFLATTENED or _weighs_exponentials(node, producers):
                 tails[output.name] = tail[::-1]
             node = producers.get(node.input[0]) if _keeps_values(node) else None
     return tails
+
+
+def _weighs_exponentials(node: NodeProto, producers: dict[str, NodeProto]) -> bool:
+    """How a Softmax that is spelled out ends."""
+    numerators = {"Div": node.input[:1], "Mul": node.input[:]}.get(node.op_type, ())
+    return any(name in producers and producers[name].op_type == "Exp" for name in numerators)
 
 
 def _keeps_values(node: NodeProto) -> bool:

@@ -75,13 +75,14 @@ def test_logits_may_be_renamed_moved_and_shifted(judge):
     assert (verdict.status, [each.name for each in verdict.differences]) == ("verified", ["y", "the logits of y"])
 
 
-def test_a_softmax_that_one_model_spells_out(judge):
+def test_a_softmax_that_is_spelled_out(judge):
     spelled = """(float[n, 2] x) => (float[n, 2] y) <int64[1] last = {1}> {
         s = Add(x, b)  e = Exp(s)  total = ReduceSum(e, last)  y = Div(e, total) }"""
     fused = "(float[n, 2] x) => (float[n, 2] y) { s = Add(x, b)  y = Softmax(s) }"
     original = parse(spelled, b=np.float32([-20, 10]))
     assert judge(original, parse(fused, b=np.float32([-20, 10]))).status == "verified"
     assert judge(original, parse(fused, b=np.float32([-21, 10]))).status == "mismatch"
+    assert judge(original, parse(spelled, b=np.float32([-21, 10]))).status == "mismatch"
 
 
 def test_a_huge_mask_value_excuses_nothing(judge):
