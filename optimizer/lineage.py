@@ -44,9 +44,7 @@ _UNTRACED = _Fate((), _NONE, _NONE)
 
 def lineage(model: Model) -> Lineage:
     final = [node for graph in model.graphs() for node in graph.nodes]
-    nodes = [
-        ResultNode(name=node.name or next((v.name for v in node.outputs), ""), op=node.op, origins=[]) for node in final
-    ]
+    nodes = [ResultNode(name=node.known_as, op=node.op, origins=[]) for node in final]
     indices = {node.id: index for index, node in enumerate(final)}
     fates = {node_id: _Fate((), frozenset({index}), _NONE) for node_id, index in indices.items()}
     for rewrite in reversed(model.provenance.rewrites):

@@ -95,9 +95,7 @@ class _Record:
         inputs = [declared(name) for name in read if name not in weights]
         outputs = [declared(name) for name in made if self.readers[name] - site]
         graph = GraphProto(name="reproducer", node=nodes, input=inputs, output=outputs)
-        for name, tensor in weights.items():
-            graph.initializer.append(encode_tensor(tensor))
-            graph.initializer[-1].name = name
+        graph.initializer.extend(encode_tensor(name, tensor) for name, tensor in weights.items())
         model = ModelProto(graph=graph)
         model.MergeFrom(self.shell)
         return model

@@ -6,27 +6,13 @@ from optimizer.algebra.affine import AFFINE_OPS
 from optimizer.algebra.views import VIEWS
 from optimizer.errors import NotKnown
 from optimizer.ir import Array, Value, dtypes
+from optimizer.ir.operators import COMPARISONS
 
 _LARGEST_SHIFT = {dtypes.FLOAT16: 8, dtypes.FLOAT: 256, dtypes.DOUBLE: 1e6}
 _PASS_ON = VIEWS | {*AFFINE_OPS, "Abs", "Clip", "Concat", "Expand", "Gather", "Max", "Min", "Relu", "Slice"}
 _LOOKAHEAD = 16
 
-ROUNDING = frozenset(
-    [
-        "Cast",
-        "Ceil",
-        "Equal",
-        "Floor",
-        "Greater",
-        "GreaterOrEqual",
-        "Less",
-        "LessOrEqual",
-        "Mod",
-        "Range",
-        "Resize",
-        "Round",
-    ]
-)
+ROUNDING = COMPARISONS | {"Cast", "Ceil", "Floor", "Mod", "Range", "Resize", "Round"}
 """These make a whole step of the last digit: n * 13 / 11 is 13 for n = 11, and n * 1.1818181 is not."""
 SINGULAR = frozenset({"Div", "Log", "Pow", "Reciprocal", "Sqrt"})
 """These depend on an epsilon that vanishes beside another shift: (x - 1) + 1e-10 is never 0 for x >= 1."""

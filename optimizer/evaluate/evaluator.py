@@ -73,9 +73,7 @@ def run_in_runtime(nodes: Sequence[Node]) -> list[Tensor]:
     from optimizer.runtime import open_session
 
     graph = GraphProto(name="fold", node=map(encode_alone, nodes), output=[ValueInfoProto(name=v.name) for v in wanted])
-    for name, tensor in inputs.items():
-        graph.initializer.append(encode_tensor(tensor))
-        graph.initializer[-1].name = name
+    graph.initializer.extend(encode_tensor(name, tensor) for name, tensor in inputs.items())
     opsets = [helper.make_opsetid("", node.opset)]
     model = ModelProto(ir_version=max(4, helper.find_min_ir_version_for(opsets)), opset_import=opsets, graph=graph)
     try:

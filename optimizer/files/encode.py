@@ -37,9 +37,10 @@ def encode_alone(node: Node) -> NodeProto:
     return proto
 
 
-def encode_tensor(tensor: Tensor) -> TensorProto:
+def encode_tensor(name: str, tensor: Tensor) -> TensorProto:
     proto = TensorProto()
     _Encoder({}, embed, keep_inline=True).tensor(tensor, proto)
+    proto.name = name
     return proto
 
 

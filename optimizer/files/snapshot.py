@@ -12,7 +12,7 @@ import numpy as np
 from onnx import ModelProto, TensorProto, TypeProto
 
 from optimizer.files.decode import decode
-from optimizer.files.encode import encode
+from optimizer.files.encode import embed, encode
 from optimizer.files.skeleton import refer
 from optimizer.files.streaming import stream_pieces
 from optimizer.ir import Dim, Model, Tensor, Value
@@ -39,7 +39,7 @@ def store(model: Model, blobs: Blobs) -> str:
         if isinstance(tensor, StoredTensor):
             refer(proto, tensor.file.name, tensor.offset, tensor.nbytes)
         else:
-            proto.raw_data = b"".join(tensor.chunks())
+            embed(tensor, proto)
 
     table = _DimTable()
     state = {

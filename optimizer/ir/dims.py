@@ -4,6 +4,7 @@
 """
 
 import math
+import re
 from collections.abc import Iterable
 from typing import TypeAlias
 
@@ -13,6 +14,7 @@ import xxhash
 _MAX_TERMS = 16
 _MAX_DEPTH = 6
 _MAX_TEXT = 80
+_PLACEHOLDER = re.compile(r"\W*|-1|none|null|dyn|dynamic|unk|unknown", re.IGNORECASE)
 
 
 class Atom(str):
@@ -86,6 +88,11 @@ Shape: TypeAlias = tuple[Dim, ...]
 def named(name: str) -> Expr:
     """The dimension that the model's inputs call `name`."""
     return _of(Atom.make(name if name.isidentifier() else repr(name), "named"))
+
+
+def is_placeholder(name: str) -> bool:
+    """Whether exporters write this for any dynamic dimension, so that it makes no two of them equal."""
+    return _PLACEHOLDER.fullmatch(name) is not None
 
 
 def anonymous(serial: int) -> Expr:

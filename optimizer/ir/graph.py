@@ -184,9 +184,14 @@ class Node:
         return self.op, self.overload
 
     @property
+    def known_as(self) -> str:
+        """Its name or, as many nodes have none, that of its first output."""
+        return self.name or next((value.name for value in self.outputs), "")
+
+    @property
     def label(self) -> str:
         """How to name the node to a user."""
-        return f"{self.op} node {self.name or next((value.name for value in self.outputs), '')!r}"
+        return f"{self.op} node {self.known_as!r}"
 
     @property
     def signature(self) -> Signature:

@@ -20,6 +20,7 @@ BROADCASTING = _family(
 
 ELEMENTWISE = UNARY | BROADCASTING
 
+COMPARISONS = _family("Equal Greater GreaterOrEqual Less LessOrEqual")
 ASSOCIATIVE = _family("Add And BitwiseAnd BitwiseOr BitwiseXor Max Min Mul Or Xor")
 COMMUTATIVE = ASSOCIATIVE | {"Equal"}
 

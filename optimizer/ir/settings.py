@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from optimizer.errors import NotKnown
-from optimizer.ir.dims import Dim
+from optimizer.ir.dims import Dim, Shape
 from optimizer.ir.graph import Node
 
 UNBOUNDED = 10**9
@@ -60,6 +60,11 @@ def reduced_axes(node: Node) -> list[int]:
     if node.op == "GlobalAveragePool":
         return list(range(2, rank))
     return axes_of(node, rank) or ([] if node.get("noop_with_empty_axes") else list(range(rank)))
+
+
+def reduced_shape(node: Node, keepdims: bool) -> Shape:
+    axes = reduced_axes(node)
+    return tuple(1 if axis in axes else dim for axis, dim in enumerate(node[0].shape) if keepdims or axis not in axes)
 
 
 def einsum_terms(node: Node) -> tuple[list[str], str]:

@@ -20,7 +20,7 @@ def ask_onnx(node: Node) -> list[Facts]:
         return repr(dim)
 
     types = {value.name: type_proto(value, name_of) for value in node}
-    data_by_name = {v.name: encode_tensor(v.tensor) for v in node if v.tensor is not None and not v.tensor.is_large}
+    data_by_name = {v.name: encode_tensor(v.name, v.tensor) for v in node if v.tensor and not v.tensor.is_large}
     schema = node.signature.schema
     opsets = [helper.make_opsetid(schema.domain, node.opset)]
     try:

@@ -3,7 +3,7 @@
 from optimizer.errors import CannotRun, NotKnown
 from optimizer.ir import Dim, Node, dims
 from optimizer.ir.operators import REDUCTIONS, SOFTMAXES
-from optimizer.ir.settings import Window, einsum_terms, reduced_axes
+from optimizer.ir.settings import Window, einsum_terms, reduced_shape
 from optimizer.shapes.facts import PartialShape, shape_of, shapes_of
 from optimizer.shapes.layout import broadcast_shapes
 
@@ -125,12 +125,11 @@ def _recurrence(node: Node) -> list[PartialShape | None]:
 def _reduction(node: Node) -> PartialShape:
     shape, keep = node[0].shape, node.get("keepdims")
     try:
-        axes = reduced_axes(node)
+        return reduced_shape(node, keep)
     except NotKnown:
         if keep:
             return [1 if dim == 1 else None for dim in shape]
         raise
-    return [1 if axis in axes else dim for axis, dim in enumerate(shape) if keep or axis not in axes]
 
 
 @shapes_of(

@@ -1,17 +1,15 @@
 """What a model takes and gives, and whether the result still does."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from onnx import ModelProto, TensorProto, TypeProto, ValueInfoProto
 
 from optimizer.errors import ModelError
+from optimizer.ir.dims import is_placeholder
 
 Dims = tuple[int | str, ...]
 """A dynamic dimension is its name or, if it has none worth the name, `INPUT:AXIS`."""
-
-_PLACEHOLDER = re.compile(r"\W*|-1|none|null|dyn|dynamic|unk|unknown", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -96,7 +94,7 @@ def _dims(value: ValueInfoProto) -> Dims | None:
         if dim.HasField("dim_value") and dim.dim_value >= 0:
             dims.append(dim.dim_value)
         else:
-            dims.append(f"{value.name}:{axis}" if _PLACEHOLDER.fullmatch(dim.dim_param) else dim.dim_param)
+            dims.append(f"{value.name}:{axis}" if is_placeholder(dim.dim_param) else dim.dim_param)
     return tuple(dims)
 
 

@@ -4,9 +4,9 @@ import math
 
 from optimizer.algebra.broadcasting import fits_into, is_uniformly
 from optimizer.errors import NotKnown
-from optimizer.ir import Node, Shape, Value, dtypes
+from optimizer.ir import Node, Value, dtypes
 from optimizer.ir.operators import ELEMENTWISE, REDUCTIONS, RESHAPING
-from optimizer.ir.settings import permutation, reduced_axes
+from optimizer.ir.settings import permutation, reduced_axes, reduced_shape
 from optimizer.rewrite import Builder, constant, op, rule, variables
 
 (x,) = variables("x")
@@ -36,7 +36,7 @@ def merge_reshape_into_reduction(build: Builder, node: Node) -> Value | None:
     if reduction is None or not reduction.output.sole_reader:
         return None
     keep = not reduction.get("keepdims")
-    return build.like(reduction, keepdims=keep) if _shape_with(reduction, keep) == node.output.shape else None
+    return build.like(reduction, keepdims=keep) if reduced_shape(reduction, keep) == node.output.shape else None
 
 
 @rule(*RESHAPING)
@@ -54,7 +54,7 @@ def restore_reduced_axes_early(build: Builder, node: Node) -> dict[Value, Value]
         if value not in copies:
             if producer is None or not depth or value.dims != node[0].dims:
                 raise NotKnown
-            if producer.op in REDUCTIONS and _shape_with(producer, keepdims=True) == node.output.shape:
+            if producer.op in REDUCTIONS and reduced_shape(producer, keepdims=True) == node.output.shape:
                 copies[value] = build.like(producer, keepdims=1)
             elif producer.op in ELEMENTWISE:
                 copies[value] = build.like(producer, *(v and with_axes(v, depth - 1) for v in producer.inputs))
@@ -72,11 +72,6 @@ def restore_reduced_axes_early(build: Builder, node: Node) -> dict[Value, Value]
     if any(made.graph is not node.graph for made in (*outside, *originals) if made):
         return None
     return {reader.output: copies[reader[0]] for reader in outside}
-
-
-def _shape_with(reduction: Node, keepdims: bool) -> Shape:
-    axes, shape = reduced_axes(reduction), reduction[0].shape
-    return tuple(1 if axis in axes else dim for axis, dim in enumerate(shape) if keepdims or axis not in axes)
 
 
 @rule(*REDUCTIONS, "ArgMax", "ArgMin")

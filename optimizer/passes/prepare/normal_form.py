@@ -1,22 +1,19 @@
-"""Unique names, pooled constants and pinned inputs."""
+"""Unique names and pooled constants."""
 
 import re
-from collections import Counter
-from collections.abc import Iterator, Mapping
-
-from onnx import ValueInfoProto
+from collections.abc import Iterator
 
 from optimizer.errors import ModelError
-from optimizer.ir import Dim, Graph, Model, Node, Value, dims
+from optimizer.ir import Graph, Model, Node, Value
 from optimizer.ir.constants import constant_data
 from optimizer.ir.model import NAME_MARK
 from optimizer.ir.provenance import Original
 from optimizer.ir.signature import signature
+from optimizer.passes.prepare.inputs import shape_inputs
 from optimizer.rewrite import Rewriter, sweep
 from optimizer.shapes.facts import declared, learn
 
 _OUR_NAME = re.compile(rf"{NAME_MARK}(\d{{1,12}})$", re.MULTILINE)
-_PLACEHOLDERS = frozenset({"", "?", "*", "-1", "none", "null", "dyn", "dynamic", "unk", "unknown"})
 
 
 @sweep
@@ -26,22 +23,16 @@ def prepare(rewriter: Rewriter) -> None:
     if model.shell.training_info:
         raise ModelError("the model holds a training graph, which refers to values that optimizing would remove")
     nodes = sorted((node for graph in model.graphs() for node in graph.nodes), key=lambda node: node.id)
-    model.provenance.originals = [Original(_known_as(node), node.op, node.opset) for node in nodes]
+    model.provenance.originals = [Original(node.known_as, node.op, node.opset) for node in nodes]
     if model.shell.ir_version < 4:
         _stop_listing_initializers_as_inputs(model)
     _make_names_unique(model)
     rewriter.record(_lift_constants(model))
     model.pool_constants()
-    _pin_inputs(model.graph, rewriter.options.input_shapes)
-    for value, declaration in zip(model.graph.inputs, model.graph.shell.input):
-        learn(value, declared(declaration.type, _named_dims(declaration).get), model)
+    shape_inputs(model, rewriter.options.input_shapes)
     for graph in model.graph.graphs():
         _keep_only_types_of_unknown_operators(graph, model)
     model.is_prepared = True
-
-
-def _known_as(node: Node) -> str:
-    return node.name or next((value.name for value in node.outputs), "")
 
 
 def _stop_listing_initializers_as_inputs(model: Model) -> None:
@@ -84,42 +75,6 @@ def _lift_constants(model: Model) -> list[Node]:
             del node.graph.nodes[node]
             lifted.append(node)
     return lifted
-
-
-def _pin_inputs(graph: Graph, shapes: Mapping[str, tuple[int, ...]]) -> None:
-    """A dimension that has a name is pinned wherever that name occurs."""
-    declarations = {declaration.name: declaration for declaration in graph.shell.input}
-    sizes_by_name: dict[str, int] = {}
-    for name, sizes in shapes.items():
-        if name not in declarations:
-            raise ModelError(f"the model has no input {name!r} to pin; its inputs are {', '.join(declarations)}")
-        declaration = declarations[name]
-        if not declaration.type.HasField("tensor_type"):
-            raise ModelError(f"input {name!r} is not a tensor, so it has no shape to pin")
-        tensor = declaration.type.tensor_type
-        if not tensor.HasField("shape"):
-            tensor.shape.SetInParent()
-            for _ in sizes:
-                tensor.shape.dim.add()
-        if len(sizes) != len(tensor.shape.dim):
-            raise ModelError(f"input {name!r} has {len(tensor.shape.dim)} dimensions, and {len(sizes)} were given")
-        names = _named_dims(declaration)
-        for axis, (dim, size) in enumerate(zip(tensor.shape.dim, sizes)):
-            if dim.dim_value > 0 and dim.dim_value != size:
-                raise ModelError(f"axis {axis} of input {name!r} is fixed at {dim.dim_value}, so it cannot be {size}")
-            if dim.dim_param in names and (other := sizes_by_name.setdefault(dim.dim_param, size)) != size:
-                raise ModelError(f"dimension {dim.dim_param!r} is pinned to both {other} and {size}")
-            dim.dim_value = size
-    for declaration in graph.shell.input if sizes_by_name else ():
-        for dim in declaration.type.tensor_type.shape.dim:
-            if dim.dim_param in sizes_by_name:
-                dim.dim_value = sizes_by_name[dim.dim_param]
-
-
-def _named_dims(declaration: ValueInfoProto) -> dict[str, Dim]:
-    """Dimensions of one name are equal. A name that fills two axes of one input is likelier just a placeholder."""
-    counts = Counter(dim.dim_param for dim in declaration.type.tensor_type.shape.dim)
-    return {name: dims.named(name) for name, n in counts.items() if n == 1 and name.lower() not in _PLACEHOLDERS}
 
 
 def _keep_only_types_of_unknown_operators(graph: Graph, model: Model) -> None:
