@@ -8,8 +8,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from optimizer import pipeline, repair
+from optimizer.data_files import is_our_data_file
 from optimizer.errors import UNCOMPUTABLE_WEIGHT, ModelError
-from optimizer.files import data_file_beside, data_locations, is_our_data_file, load, save
+from optimizer.files import data_file_beside, data_locations, load, save
 from optimizer.ir import Model
 from optimizer.options import Checks, Options
 from optimizer.outcome import REPORT_SUFFIX, Outcome, PassStats, Tuning, Verdict

@@ -2,10 +2,11 @@
 
 import time
 from collections.abc import Mapping
+from posixpath import basename, dirname
 
 from infra.cache import Cache, eviction, key_of
 from infra.storage import Entry, open_writable
-from optimizer.files import is_our_data_file
+from optimizer.data_files import stem_for, stem_of
 from tasks.caching import plain_task
 from tasks.job import Versions
 from tasks.memory import recall, remember
@@ -24,9 +25,10 @@ def prune(cache: Cache, limit: int) -> None:
 def tidy(destination: str, listing: Mapping[str, Entry], published: Mapping[str, Versions], cache: Cache) -> None:
     """Delete superseded data files. The week counts from the first run that found one superseded."""
     store = open_writable(destination)
+    models = {(dirname(model), stem_for(basename(model))): model for model, files in published.items() if files}
     for entry in listing.values():
-        model = entry.name.rsplit(".", 2)[0]
-        if not is_our_data_file(entry.name) or not published.get(model) or entry.name in published[model]:
+        model = models.get((dirname(entry.name), stem_of(basename(entry.name)) or ""))
+        if model is None or entry.name in published[model]:
             continue
         key = key_of("superseded", destination, _identity(entry))
         since = recall(cache, key, float)

@@ -2,6 +2,6 @@
 
 from optimizer.files.reading import data_file_beside, load
 from optimizer.files.skeleton import data_locations
-from optimizer.files.writing import is_our_data_file, replacing, save
+from optimizer.files.writing import replacing, save
 
-__all__ = ["data_file_beside", "data_locations", "is_our_data_file", "load", "replacing", "save"]
+__all__ = ["data_file_beside", "data_locations", "load", "replacing", "save"]

@@ -2,7 +2,6 @@
 
 import io
 import os
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import BinaryIO
 import xxhash
 from onnx import TensorProto
 
+from optimizer.data_files import data_file_name
 from optimizer.files.encode import encode
 from optimizer.files.skeleton import refer
 from optimizer.files.streaming import stream_pieces, write_chunks
@@ -22,7 +22,6 @@ PROTOBUF_LIMIT = 2**31 - 1
 _PAGE = 4096
 _PAGE_ALIGNED_FROM = 1 << 20  # so that a runtime can map it; smaller tensors would waste too much
 _ALIGNMENT = 16
-_DATA_FILE = re.compile(r".*\.[0-9a-f]{32}\.data")
 
 
 def save(model: Model, path: Path, *, keep_cached: bool = True) -> list[Path]:
@@ -38,10 +37,6 @@ def save(model: Model, path: Path, *, keep_cached: bool = True) -> list[Path]:
                 write_chunks(stream, stream_pieces(message.pieces), keep_cached=keep_cached)
             return [path]
     return _save_with_data_file(model, path, keep_cached)
-
-
-def is_our_data_file(name: str) -> bool:
-    return _DATA_FILE.fullmatch(name) is not None
 
 
 @contextmanager
@@ -108,7 +103,7 @@ def _save_with_data_file(model: Model, path: Path, keep_cached: bool) -> list[Pa
         with _draft(path) as draft:
             with open(draft, "wb") as stream:
                 write_chunks(stream, map(hashed, stream_pieces(pieces)), keep_cached=keep_cached)
-            data_file = path.with_name(f"{path.name}.{digest.hexdigest()}.data")
+            data_file = path.with_name(data_file_name(path.name, digest.hexdigest()))
             os.replace(draft, data_file)
         for tensor, proto, offset in placed:
             refer(proto, data_file.name, offset, tensor.nbytes)

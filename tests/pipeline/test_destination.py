@@ -129,6 +129,20 @@ def test_superseded_data_files_stay_for_a_week(site, bucket, relay, monkeypatch)
     assert old not in bucket.names("out") and value_of(bucket.download("out", site.out) / "m.onnx") == 2
 
 
+def test_names_too_long_for_a_data_files_suffix(site, monkeypatch):
+    first, second = (f"deep/{'é' * 115}{end}.onnx" for end in "ab")
+    for name in (first, second):
+        write_model(site.zoo / name, 1, data_file="m.data")
+    site.run()
+    write_model(site.zoo / second, 2, data_file="other.data")
+    monkeypatch.setattr("tasks.tidy.GRACE_SECONDS", -1)
+    site.run()
+    assert len(list(site.out.rglob("*.data"))) == 3
+    site.run()
+    assert len(list(site.out.rglob("*.data"))) == 2
+    assert (value_of(site.out / first), value_of(site.out / second)) == (1, 2)
+
+
 def test_a_slow_run_does_not_replace_the_result_of_a_newer_source(site, bucket, relay, tmp_path):
     """The slow run has checked its source, and its model is on its way, when a whole newer run comes between."""
     places = f"{bucket.url}/zoo", f"{bucket.url}/out"
