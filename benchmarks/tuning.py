@@ -1,4 +1,4 @@
-"""Tune each ZOO/NAME/model.onnx for `ort-cpu`, and time the result on its first sample and on one that tuning never saw.
+"""Tune each ZOO/NAME/model.onnx for `ort-cpu`, and time the result on its first sample and on one that it never saw.
 
 Keep the machine otherwise idle.
 """

@@ -38,11 +38,11 @@ def fuse_layer_normalization(
     scale: Value | None = None,
     shift: Value | None = None,
 ) -> Value | None:
-    """(x - mean) / sqrt(variance + epsilon) is LayerNormalization, or InstanceNormalization over an image's pixels."""
+    """(x - mean) / sqrt(variance + epsilon) is LayerNormalization, or InstanceNormalization over pixels or time."""
     axes = reduced_axes(mean)
     if axes != reduced_axes(spread):
         return None
-    if x.rank > 3 and axes == list(range(2, x.rank)):
+    if axes and axes == list(range(2, x.rank)) and (x.rank > 3 or not isinstance(x.shape[2], int)):
         channels = x.size(1)
         result = build.InstanceNormalization(x, np.ones(channels), np.zeros(channels), epsilon=_epsilon(epsilon, x))
     else:

@@ -46,5 +46,6 @@ CANDIDATES = (
     _of("add_in_convolution"),
     _of("attend_in_blocks", upgrades=True),
     _of("keep_additions_apart", upgrades=True),
+    _of("square_by_multiplying"),
     _of("spell_out_softplus"),
 )

@@ -2,7 +2,9 @@
 
 from optimizer.ir import Node, Value
 from optimizer.ir.dtypes import FLOAT
-from optimizer.rewrite import Builder, rule
+from optimizer.rewrite import Builder, rule, variables
+
+(x,) = variables("x")
 
 
 @rule("Attention", dtypes={FLOAT}, default=False)
@@ -18,6 +20,12 @@ def attend_in_blocks(build: Builder, node: Node) -> Value | None:
     ):
         return None
     return build.value("com.microsoft::MultiHeadAttention", *node, num_heads=heads, scale=node.get("scale"))
+
+
+@rule(x**2, dtypes={FLOAT}, default=False)
+def square_by_multiplying(build: Builder, x: Value) -> Value:
+    """Mul takes whole vectors and Pow one entry at a time, but the runtime knows normalizations by their Pow."""
+    return build.Mul(x, x)
 
 
 @rule("Mish", "Softplus", dtypes={FLOAT}, default=False)

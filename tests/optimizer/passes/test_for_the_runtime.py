@@ -66,6 +66,7 @@ EXAMPLES = [
     tuned("multiply_by_convolution", "N,96", "y = Gemm<transB=1>(x, w, b)", "Shape Max Concat Reshape Transpose Conv Transpose Reshape", ("transB=1", "transB=1, alpha=2.0"), w=weight(384, 96), b=(384,)),
     tuned("attend_in_blocks", "N,S,8", "y = Attention<q_num_heads=2, kv_num_heads=2>(x, x, x)", "MultiHeadAttention", ("Attention<", "Attention<is_causal=1, "), opset=23),
     tuned("keep_additions_apart", "N,4", "t = Tanh(x)  a = Add(x, t)  y = LayerNormalization(a, g)", "Tanh Sum LayerNormalization", ("LayerNormalization(a, g)", "Softmax(a)"), g=(4,)),
+    tuned("square_by_multiplying", "N,4", "y = Pow(x, k)", "Mul", {"k": f32(4)}, k=f32(2)),
     tuned("spell_out_softplus", "N,4", "m = Mul(x, k)  y = Mish(m)", "Mul Abs Neg Exp Add Sub Add Relu Log Add Add Tanh Mul", ("Mish", "Erf"), k=f32(100), opset=18),
     tuned("activate_in_blocks", "N,16,2,W", "s = Div(x, k)  a = LeakyRelu(s)  y = Conv(a, w)", "Conv LeakyRelu Conv", ("Conv(a, w)", "Max(a, k)"), k=f32(3), w=(2, 16, 1, 1)),
     tuned("enter_blocks_once", "N,16,2,4", "s = Slice(x, one, three, three)  c = Conv(s, w)  y = Add(c, s)", "Slice Conv Conv Add", ("Add(c, s)", "Max(c, s)"), one=[1], three=[3], w=(16, 16, 1, 1)),

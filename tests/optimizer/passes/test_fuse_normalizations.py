@@ -47,3 +47,8 @@ def test_layer_normalization_over_channels_moves_them_last():
 def test_statistics_over_an_images_pixels_are_instance_normalization():
     text = LAYER_NORM.replace("[-1]", "[2,3]").replace("[2]", "[2,3]").replace("N,3,4", "N,3,H,4")
     assert optimize(text, 11, **C | {"g": (3, 1, 1), "b": (3, 1, 1)}).ops == ["InstanceNormalization"]
+
+
+def test_statistics_over_a_dynamic_length_are_instance_normalization():
+    result = optimize(LAYER_NORM.replace("N,3,4", "N,3,T"), sizes=(2, 5), **C | {"g": (3, 1), "b": (3, 1)})
+    assert result.ops == ["InstanceNormalization"]
