@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ import click
 
 from optimizer.errors import ModelError
 from optimizer.outcome import REPORT_SUFFIX
-from zoosmith.cli.display import print_json, print_table, say
+from zoosmith.cli.display import print_json, print_table, printable
 from zoosmith.cli.options import MODEL_FILE, json_option
 
 Entry = dict[str, Any]
@@ -33,18 +34,23 @@ def explain(result: Path, node: str | None, as_json: bool) -> None:
     made, sources = _matching(node, nodes, originals)
     if as_json:
         print_json({"nodes": made, "originals": sources})
-        return
+    else:
+        click.echo("\n".join(map(printable, _stories(made, sources))))
+
+
+def _stories(made: list[Entry], sources: list[Entry]) -> Iterator[str]:
     for entry in made:
         how = f"was made by {entry['rule']}" if "rule" in entry else "is the original's"
-        _print_entry(f"Result: {_label(entry)} {how}", "from", entry["origins"] if "rule" in entry else [])
+        yield from _story(f"Result: {_label(entry)} {how}", "from", entry["origins"] if "rule" in entry else [])
+    told = {entry["name"] for entry in made}
     for entry in sources:
         title, rules = f"Original: {_label(entry)}", ", and last ".join(entry["rules"])
         if not entry["became"]:
-            _print_entry(f"{title} was removed{rules and ' by '}{rules}", "its readers use", entry["readers_use"])
+            yield from _story(f"{title} was removed{rules and ' by '}{rules}", "its readers use", entry["readers_use"])
         elif rules:
-            _print_entry(f"{title} was rewritten by {rules}", "into", entry["became"])
-        elif all(other["name"] != entry["name"] for other in made):
-            _print_entry(f"{title} was kept", "as", entry["became"])
+            yield from _story(f"{title} was rewritten by {rules}", "into", entry["became"])
+        elif entry["name"] not in told:
+            yield from _story(f"{title} was kept", "as", entry["became"])
 
 
 def _read_provenance(result: Path) -> tuple[list[Entry], list[Entry]]:
@@ -78,7 +84,9 @@ def _matching(wanted: str, nodes: list[Entry], originals: list[Entry]) -> tuple[
     if not any(found):
         from difflib import get_close_matches
 
-        near = get_close_matches(wanted, {entry[key] for entry in (*nodes, *originals) for key in ("name", "op")}, 1)
+        names = {entry[key] for entry in (*nodes, *originals) for key in ("name", "op")}
+        # A model's names are much alike, and only a high cutoff spares comparing each in full.
+        near = get_close_matches(wanted, names, 1, cutoff=0.95) or get_close_matches(wanted, names, 1)
         hint = "".join(f" Did you mean {name!r}?" for name in near)
         raise click.UsageError(f"no node of the result or of the original is called {wanted!r}.{hint}")
     return found
@@ -95,10 +103,8 @@ def _print_totals(nodes: list[Entry], originals: list[Entry], as_json: bool) -> 
         print_table(("Rule", "Original nodes taken", "Nodes made"), rows)
 
 
-def _print_entry(title: str, relation: str, relatives: list[Entry]) -> None:
-    say(title)
-    for relative in relatives:
-        say(f"  {relation} {_label(relative)}")
+def _story(title: str, relation: str, relatives: list[Entry]) -> list[str]:
+    return [title, *(f"  {relation} {_label(relative)}" for relative in relatives)]
 
 
 def _label(entry: Entry) -> str:
