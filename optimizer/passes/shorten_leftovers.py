@@ -47,5 +47,19 @@ def fold_affordable_constants(rewriter: Rewriter) -> None:
                 rewriter.rewrite(node, lambda build: list(map(build.constant, evaluate_cone(cone_of(build.root)))))
 
 
+@sweep(needs=["Softmax"])
+def compute_values_before_scores(rewriter: Rewriter) -> None:
+    """An attention's values are computed before its scores, which are then still in the cache for the product.
+
+    ONNX Runtime starts on the operand of a node that is listed later, so the values' last node goes after the Softmax.
+    """
+    for node in rewriter.model.order:
+        if node.op == "MatMul" and len([*node]) == 2 and (softmax := node[0].made_by("Softmax")):
+            values = node[1].producer
+            if values and len(values.outputs) == 1 and node[1].sole_reader and values.position < softmax.position:
+                values.position = node.position
+                rewriter.record()
+
+
 def _needs_inputs(node: Node) -> bool:
     return not node.outputs or not node.output.is_fixed

@@ -20,6 +20,7 @@ EXAMPLES = [
     example("fuse_depth_to_space", SHUFFLE.format("2,4,6", "0,3,5,1,2,4"), "SpaceToDepth", ("0,3,5,1,2,4", "0,1,3,5,2,4"), s=[0, 2, 2, 2, 3, 2], t=[0, 8, 2, 3]),
     example("fuse_batch_normalization", "(float[N,3,2,2] x) => (float[N,3,2,2] y) { m = Mul(x, k)  y = Add(m, b) }", "BatchNormalization", {"b": (2,)}, k=(3, 1, 1), b=(1,)),
     example("fold_affordable_constants", "(float[N,512] x) => (float[N,512] y) { k = Tile(pair, n)  a = MatMul(x, w)  y = Max(a, k) }", "MatMul Max", ("a = MatMul(x, w)", "a = Abs(x)"), pair=(2,), n=[256], w=np.eye(512, dtype=np.float32)),
+    example("compute_values_before_scores", "(float[N,4,4] x) => (float[N,4,4] y) { v = Relu(x)  p = Softmax(x)  y = MatMul(p, v) }", "Softmax Relu MatMul", ("Softmax(x)", "Softmax(v)")),
 ]  # fmt: skip
 
 test_rule = check_examples(EXAMPLES)
