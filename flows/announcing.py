@@ -19,8 +19,8 @@ from flows import wording
 from flows.starting import insist
 from flows.summary import ModelSummary, Summary, progress_listener
 from infra.errors import ServiceError, StorageError
-from infra.history.redaction import redact
 from infra.notify import notify
+from infra.redaction import redact
 from infra.settings import Settings
 from tasks.request import Request
 

@@ -8,7 +8,7 @@ from prefect.client.schemas.filters import FlowRunFilter
 from prefect.exceptions import PrefectException
 from prefect.states import Crashed
 
-from flows.orphans import end_run, end_subflows
+from flows.orphans import end_run
 from infra.history.database import Database
 from infra.history.runs import killed_runs, mark_killed
 from infra.machine import Roll
@@ -24,5 +24,4 @@ def end_killed_runs(roll: Roll, database: Database) -> None:
         crashed: State[None] = Crashed(message="Its process was killed.")
         with suppress(httpx.HTTPError, PrefectException), get_client(sync_client=True) as client:  # else the next run
             for each in client.read_flow_runs(flow_run_filter=running):
-                end_subflows(client, each.id, crashed)
                 end_run(client, each.id, crashed)

@@ -14,8 +14,8 @@ from infra.errors import CacheMiss, Changed, ChildFailure, StorageError
 from infra.history.database import connect
 from infra.history.latencies import find_latency
 from infra.history.records import HistoryError, LatencyKey, Outcome
-from infra.history.redaction import redact
 from infra.machine import Floor, MemoryBudget
+from infra.redaction import redact
 from infra.settings import Settings
 from optimizer import repair
 from optimizer.errors import ModelError, RuleError

@@ -18,7 +18,8 @@ def end_subflows(client: SyncPrefectClient, run: UUID, state: State[Any]) -> Non
 
 
 def end_run(client: SyncPrefectClient, run: UUID, state: State[Any]) -> None:
-    """With its unfinished tasks."""
+    """With its unfinished subflows and tasks."""
+    end_subflows(client, run, state)
     its_tasks = TaskRunFilter.model_validate({"flow_run_id": {"any_": [run]}, **_UNFINISHED})
     for task_run in client.read_task_runs(task_run_filter=its_tasks):
         client.set_task_run_state(task_run.id, state.fresh_copy(), force=True)

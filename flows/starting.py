@@ -17,6 +17,7 @@ from prefect.client.orchestration import SyncPrefectClient
 from prefect.context import FlowRunContext
 from prefect.flow_engine import run_flow
 from prefect.settings import get_current_settings
+from pydantic_core import to_jsonable_python
 
 from infra.errors import ServiceError
 
@@ -36,7 +37,7 @@ def start(flow: Flow[..., Any], name: str, **parameters: object) -> State[Any]:
     if parent and parent.flow_run:  # a subflow hangs from its parent by a task run
         task, parent_id, key = Task(flow.fn, name=flow.name), parent.flow_run.id, uuid4().hex
         stand_in = insist(lambda client: client.create_task_run(task, parent_id, key, name=name)).id
-    shown = flow.serialize_parameters(parameters)
+    shown = to_jsonable_python(parameters)  # as the flow would, but without importing FastAPI
     run = insist(lambda client: client.create_flow_run(flow, name, shown, parent_task_run_id=stand_in))
     state: State[Any] = run_flow(flow, run, parameters, return_type="state")  # type: ignore[assignment]
     return state

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from urllib.parse import quote
 
 from flows.summary import ModelSummary, Summary
-from infra.history.redaction import redact
 from infra.history.regressions import Regression
+from infra.redaction import redact
 
 _MOST_ROWS = 200
 _MOST_LINES = 10

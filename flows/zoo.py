@@ -16,9 +16,9 @@ from infra.cache.eviction import make_room
 from infra.config import Overrides
 from infra.history.database import Database, connect
 from infra.history.records import Outcome, Run
-from infra.history.redaction import redact
 from infra.history.runs import finish_run, models_with_regressions, recording
 from infra.machine import Roll
+from infra.redaction import redact
 from infra.settings import Settings
 from tasks.discover import Plan, discover
 from tasks.fingerprint import installed_code

@@ -5,7 +5,7 @@ from html import escape
 import httpx
 
 from infra.errors import ServiceError
-from infra.history.redaction import redact
+from infra.redaction import redact
 from infra.settings import Settings
 
 

@@ -1,15 +1,11 @@
 """List a zoo and its destination, and refuse what would go wrong. Needs no Prefect, so it can come first."""
 
-import io
-import json
 import os
 import re
 from collections import defaultdict
 from dataclasses import dataclass
 from itertools import compress
 from pathlib import Path
-
-from pydantic import ValidationError
 
 from infra.cache import Cache
 from infra.config import Overrides, matches
@@ -20,9 +16,7 @@ from tasks.job import Job
 from tasks.memory import recall_published
 from tasks.ownership import REMEDY, is_of_another_zoo
 from tasks.request import Request, check_opsets, check_rule_names
-
-OPTIONS_FILE = ".zoosmith-options.json"
-"""In a destination that was filled with options of the run's own, and not just those of the configuration."""
+from tasks.standing import OPTIONS_FILE, check_same_options, read_standing, write_standing
 
 _SAMPLE = re.compile(r"(?P<folder>.*/|)(?P<sample>test_data_set_[^/]*/input_[^/]*\.pb)", re.DOTALL)
 
@@ -66,12 +60,14 @@ def survey(request: Request, cache: Cache) -> Survey:
     if inner is not None and (name := next((name for name in names if name.startswith(inner)), None)):
         raise UsageError(f"the result of {name} would land among the sources; choose another destination")
 
-    standing = _standing_options(destination) if OPTIONS_FILE in results else Overrides()
+    standing = read_standing(destination) if OPTIONS_FILE in results else Overrides()
     if not request.replace:
         for name in (name for name in names if name in results):
             if name in foreign:
                 raise UsageError(f"{request.destination}/{name} is the result of another zoo; {REMEDY}")
-            _check_replaceable(request, standing, results, name, cache)
+            if not _is_result(request, results, name, cache):
+                raise UsageError(f"{request.destination}/{name} is not a result, as it has no report; {REMEDY}")
+            check_same_options(request, standing, name)
     samples = defaultdict(list)
     for path in filter(None, map(_SAMPLE.fullmatch, sorted(sources))):
         samples[path["folder"]].append(path["sample"])
@@ -96,12 +92,10 @@ def survey(request: Request, cache: Cache) -> Survey:
 
 def adopt_options(request: Request, found: Survey) -> None:
     """A run that fills a destination, or all of it anew, sets the options that later runs are held to."""
-    if request.overrides.given != found.standing.given and (found.is_first or not request.only):
-        destination = open_writable(request.destination)
-        if not (given := request.overrides.given):
-            destination.delete(OPTIONS_FILE)
-        elif found.is_first or request.replace or OPTIONS_FILE in found.results:
-            destination.write(OPTIONS_FILE, io.BytesIO(json.dumps(given).encode()))
+    is_other = request.overrides.given != found.standing.given
+    takes_all = not request.only and (request.replace or OPTIONS_FILE in found.results)
+    if is_other and (found.is_first or takes_all):
+        write_standing(open_writable(request.destination), request.overrides)
 
 
 def _list_sources(request: Request) -> dict[str, Entry]:
@@ -141,26 +135,7 @@ def _of_other_zoos(
     return set() if request.owns_destination else set(compress(names, cache.map(is_foreign, names)))
 
 
-def _standing_options(destination: WritableStore) -> Overrides:
-    try:
-        return Overrides.model_validate_json(destination.read(OPTIONS_FILE) or b"{}")
-    except ValidationError:
-        raise UsageError(f"{destination.address}/{OPTIONS_FILE} is damaged; delete it") from None
-
-
-def _check_replaceable(
-    request: Request, standing: Overrides, results: dict[str, Entry], name: str, cache: Cache
-) -> None:
-    is_ours = name + REPORT_SUFFIX in results or recall_published(
-        cache, request.destination, name, results[name].version
-    )
-    if not is_ours:
-        raise UsageError(f"{request.destination}/{name} is not a result, as it has no report; {REMEDY}")
-    if standing.given != request.overrides.given:
-        old, new = (
-            request.config_of(name, each).model_dump(exclude={"measure_latency"})
-            for each in (standing, request.overrides)
-        )
-        if other := [key for key in new if new[key] != old[key] and (key, new[key]) != ("verify", True)]:
-            differences = ", ".join(f"{key} = {json.dumps(old[key])}" for key in other)
-            raise UsageError(f"{request.destination} holds results made with other options ({differences}); {REMEDY}")
+def _is_result(request: Request, results: dict[str, Entry], name: str, cache: Cache) -> bool:
+    """Any other model may be somebody's source."""
+    has_report = name + REPORT_SUFFIX in results
+    return has_report or recall_published(cache, request.destination, name, results[name].version) is not None

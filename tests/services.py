@@ -14,6 +14,7 @@ import uuid
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import psutil
 import pytest
 
 from tests.databases import unavailable
@@ -27,6 +28,15 @@ def wait_until(condition, what="the condition", pause=0.05):
         assert time.monotonic() < deadline, f"waited in vain for {what}"
         time.sleep(pause)
     return result
+
+
+def wait_for_the_end_of(processes):
+    def is_alive(process):
+        with suppress(psutil.NoSuchProcess):
+            return process.status() != psutil.STATUS_ZOMBIE
+
+    assert processes
+    wait_until(lambda: not any(map(is_alive, processes)), "the processes to end")
 
 
 def free_port():

@@ -13,7 +13,7 @@ import sqlalchemy as sa
 from infra.errors import UsageError
 from infra.history import migrations
 from infra.history.records import HistoryError, Unavailable
-from infra.history.redaction import redact
+from infra.redaction import redact
 
 P = ParamSpec("P")
 T = TypeVar("T")

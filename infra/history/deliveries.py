@@ -8,8 +8,8 @@ from typing import Literal, NamedTuple
 import sqlalchemy as sa
 
 from infra.history.database import reads, writes
-from infra.history.redaction import redact
 from infra.history.schema import deliveries, now
+from infra.redaction import redact
 
 Progress = Literal["waiting", "started", "done", "ignored"]
 

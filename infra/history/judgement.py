@@ -11,9 +11,9 @@ import sqlalchemy as sa
 from infra.history.blame import changes, culprit
 from infra.history.measures import Measure, Result, measures
 from infra.history.records import LIVE_STATES, Kind, Outcome, SlowerTest
-from infra.history.redaction import redact
 from infra.history.regressions import resolve, set_baseline
 from infra.history.schema import baselines, latencies, now, regressions, results, runs
+from infra.redaction import redact
 
 _LAST_SOUND: tuple[Kind, str] = ("failure", "")
 """The baseline of what has no figure: the last result that needed no repair."""

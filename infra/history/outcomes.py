@@ -15,8 +15,8 @@ from infra.history.database import Database, writes
 from infra.history.judgement import judge
 from infra.history.latencies import latency_id
 from infra.history.records import Outcome, SlowerTest
-from infra.history.redaction import redact, redact_json
 from infra.history.schema import models, outcomes, results, runs, storable
+from infra.redaction import redact, redact_json
 
 _BATCH = 1000  # well within both engines' limits on a statement's parameters
 

@@ -12,9 +12,9 @@ import sqlalchemy as sa
 from infra.history.database import Database, reads, writes
 from infra.history.filters import outcomes_among
 from infra.history.records import LIVE_STATES, HistoryError, Run
-from infra.history.redaction import redact, redact_json, redact_urls
 from infra.history.regressions import Regression, report
 from infra.history.schema import models, now, outcomes, regressions, results, runs, zoos
+from infra.redaction import redact, redact_json, redact_urls
 
 _HEARTBEAT = timedelta(seconds=30)
 _RECENTLY_KILLED = 50

@@ -40,8 +40,9 @@ def test_a_measurement_stops_the_other_children_and_does_not_wait_for_one_that_h
         hanging = pool.submit(evaluate, evaluator(busy, tmp_path), f"open({str(started)!r}, 'w'), {_HANG}")
         try:
             wait_until(started.exists)
-            status = f"__import__('time').sleep(0.3) or __import__('psutil').Process({busy.process.pid}).status()"
-            assert evaluate(evaluator(measuring, tmp_path), status, Remote.call_alone) == psutil.STATUS_STOPPED
+            status = f"__import__('psutil').Process({busy.process.pid}).status()"
+            stops = f"any({status} == 'stopped' or __import__('time').sleep(0.05) for _ in range(1000))"
+            assert evaluate(evaluator(measuring, tmp_path), stops, Remote.call_alone)
             wait_until(lambda: psutil.Process(busy.process.pid).status() != psutil.STATUS_STOPPED)
         finally:
             dismiss("floor")

@@ -5,25 +5,14 @@ import resource
 import signal
 import sqlite3
 import threading
-from contextlib import suppress
 
 import psutil
 import pytest
 
 from tests.pipeline.zoos import finish, models_in, settled_runs, statuses, value_of, write_model
-from tests.services import relaying, wait_until
+from tests.services import relaying, wait_for_the_end_of, wait_until
 
 pytestmark = [pytest.mark.xdist_group("prefect"), pytest.mark.usefixtures("prefect")]
-
-
-def assert_all_end(processes):
-    def is_over(process):
-        with suppress(psutil.NoSuchProcess):
-            return process.status() == psutil.STATUS_ZOMBIE
-        return True
-
-    assert processes
-    wait_until(lambda: all(map(is_over, processes)), "the children to end")
 
 
 def test_one_bad_model_costs_only_itself(site, prefect, saboteur, monkeypatch):
@@ -72,7 +61,7 @@ def test_ctrl_c_leaves_no_child(site, prefect, saboteur, stop):
     run.send_signal(stop)
 
     assert finish(run, status=1).strip() == "Aborted!"
-    assert_all_end(children)
+    wait_for_the_end_of(children)
     assert site.rows("SELECT state FROM runs") == [("crashed",)]
     assert site.rows("SELECT count(*) FROM regressions") == [(0,)]
     assert settled_runs(prefect, site.last_flow_run, ("zoo", "Crashed"))
@@ -95,11 +84,11 @@ def test_after_kill_9_at_any_stage_the_next_run_finishes_the_job(site, prefect, 
             if method == stage[0] and path.endswith(stage[1]):
                 children += psutil.Process(run.pid).children(recursive=True)
                 run.kill()
-                assert_all_end(children)
+                wait_for_the_end_of(children)
 
         relay.meddle = kill
         finish(run, status=-signal.SIGKILL)
-        assert_all_end(children)
+        wait_for_the_end_of(children)
         assert value_of(bucket.download("out", tmp_path / stage[1]) / "m.onnx") in (1, 2)
 
     relay.meddle = lambda method, path: None

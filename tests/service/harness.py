@@ -6,7 +6,7 @@ import os
 import re
 import signal
 import subprocess
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from urllib.parse import unquote, urlsplit
 
@@ -14,7 +14,7 @@ import httpx
 import psutil
 
 from tests.pipeline.zoos import ZOOSMITH
-from tests.services import PATIENCE, Handler, serving, wait_until
+from tests.services import PATIENCE, Handler, serving, wait_for_the_end_of, wait_until
 
 SECRET = "open-sesame-0123456789"
 
@@ -51,7 +51,7 @@ class Service:
         children = psutil.Process(self.process.pid).children(recursive=True)
         self.process.send_signal(number)
         self.process.wait(PATIENCE)
-        wait_until(lambda: not any(map(_is_alive, children)), "every child to end")
+        wait_for_the_end_of(children)
         assert "Traceback" not in self.log.read_text()
         return self.process.returncode
 
@@ -79,6 +79,10 @@ class Service:
     def wait_for(self, run, state):
         wait_until(lambda: self.state(run) == state, f"a run to be {state}")
 
+    def wait_for_subflow(self, run):
+        """From then on the run's main thread only waits, so a signal finds it in a known place."""
+        wait_until(lambda: self.prefect("flow_runs/filter", flow_runs={"parent_flow_run_id": {"any_": [run]}}))
+
     def delivered(self, subject):
         """Waits until the deliveries about it are dealt with, and returns them."""
 
@@ -87,12 +91,6 @@ class Service:
             return all(each["state"] in ("done", "ignored") for each in found) and found
 
         return wait_until(settled, f"the delivery about {subject}")
-
-
-def _is_alive(process):
-    with suppress(psutil.NoSuchProcess):
-        return process.status() != psutil.STATUS_ZOMBIE
-    return False
 
 
 @contextmanager

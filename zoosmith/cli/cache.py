@@ -6,8 +6,8 @@ import click
 
 from zoosmith import units
 from zoosmith.cli.display import print_json, print_table, say
+from zoosmith.cli.errors import outside_errors
 from zoosmith.cli.options import json_option
-from zoosmith.cli.run import outside_errors
 
 
 @click.command()

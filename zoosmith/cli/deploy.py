@@ -3,21 +3,21 @@
 import click
 
 from zoosmith.cli.display import print_json, say
-from zoosmith.cli.options import json_option
-from zoosmith.cli.run import outside_errors
-from zoosmith.cli.serve import config_option, prefect_errors, print_schedules, read_config, require_server
+from zoosmith.cli.errors import outside_errors, prefect_errors
+from zoosmith.cli.options import config_option, json_option
+from zoosmith.cli.serve import print_schedules, read_config, require_server
 
 
 @click.command()
 @click.option("--work-pool", metavar="NAME", default="zoosmith", show_default=True, help="Created if it is missing.")
 @config_option
 @json_option
-def deploy(work_pool: str, config: str | None, as_json: bool) -> None:
+def deploy(work_pool: str, as_json: bool) -> None:
     """Register the nightlies and the forms on a work pool of the server that PREFECT_API_URL names."""
     from infra.prefect_server import prefect_server
     from infra.settings import Settings
 
-    zoos, settings = read_config(config), Settings.read()
+    zoos, settings = read_config(), Settings.read()
     require_server("zoosmith deploy")
     with outside_errors(), prefect_errors(), prefect_server(settings.home) as wait_for_server:
         from prefect import get_client

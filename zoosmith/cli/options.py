@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import os
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -51,6 +52,20 @@ def _fraction(_: click.Context, __: click.Parameter, number: float | None) -> fl
         raise click.BadParameter(f"{number} is not at least 0 and below 1")
     return number
 
+
+def _use_config(_: click.Context, __: click.Parameter, path: str | None) -> None:
+    """Through the environment, it reaches the flows and their processes too."""
+    if path:
+        os.environ["ZOOSMITH_CONFIG"] = os.path.abspath(path)
+
+
+config_option = click.option(
+    "--config",
+    type=click.Path(exists=True, dir_okay=False),
+    callback=_use_config,
+    expose_value=False,
+    help="[default: ./zoosmith.toml]",
+)
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 

@@ -1,23 +1,19 @@
 """`zoosmith run`: the Prefect flow over a zoo."""
 
-import gc
-import os
 import signal
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 import click
 
-from infra.errors import ServiceError, StorageError, Unavailable, UsageError
-from infra.history.records import HistoryError
-from infra.history.redaction import redact_urls
+from infra.importing import without_collecting
 from optimizer.options import Options
 from zoosmith import units
-from zoosmith.cli.display import print_json, print_table, printable, progress, say
-from zoosmith.cli.options import as_overrides, json_option, optimizer_options
+from zoosmith.cli.display import print_json, print_table, progress, say
+from zoosmith.cli.errors import outside_errors
+from zoosmith.cli.options import as_overrides, config_option, json_option, optimizer_options
 
 if TYPE_CHECKING:
     from flows.summary import ModelSummary, Summary
@@ -33,7 +29,7 @@ _MOST_UNCHANGED_ROWS = 50
 @optimizer_options
 @click.option("--no-latency", is_flag=True, help="Do not time the results against their originals.")
 @click.option("--replace", is_flag=True, help="Replace results that were made with other options.")
-@click.option("--config", type=click.Path(exists=True, dir_okay=False), help="[default: ./zoosmith.toml]")
+@config_option
 @json_option
 def run(
     zoo: str,
@@ -43,7 +39,6 @@ def run(
     no_verify: bool,
     no_latency: bool,
     replace: bool,
-    config: str | None,
     as_json: bool,
 ) -> None:
     """Optimize, verify and publish every model of a zoo.
@@ -52,8 +47,6 @@ def run(
     """
     if out == "":  # as from a variable that is not set; the zoo's own destination was not meant
         raise click.BadParameter("it is empty", param_hint="--out")
-    if config:
-        os.environ["ZOOSMITH_CONFIG"] = os.path.abspath(config)
     with outside_errors(), progress() as show:
         summary = _run_flow(zoo, out, list(models), as_overrides(options, no_verify, no_latency), replace, show)
     if as_json:
@@ -61,19 +54,6 @@ def run(
     else:
         _print_summary(summary)
     sys.exit(1 if summary.needs_attention else 0)
-
-
-@contextmanager
-def outside_errors() -> Iterator[None]:
-    """A bucket that refuses us is the user's mistake. One that is away is not."""
-    try:
-        yield
-    except (Unavailable, ServiceError, HistoryError) as error:
-        raise click.ClickException(printable(redact_urls(str(error)))) from error
-    except (StorageError, UsageError) as error:
-        raise UsageError(redact_urls(str(error))) from error
-    except OSError as error:
-        raise click.ClickException(printable(f"{error.filename or 'a file'}: {error.strerror}")) from error
 
 
 def _run_flow(
@@ -96,13 +76,11 @@ def _run_flow(
     # Prefect passes SIGTERM on to the handler before its own. The default one would end us with tasks still Running.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with prefect_server(settings.home) as wait_for_server:
-        gc.disable()  # importing makes millions of objects and no garbage
-        from flows.starting import start
-        from flows.summary import Summary, progress_listener
-        from flows.zoo import optimize_zoo
+        with without_collecting():
+            from flows.starting import start
+            from flows.summary import Summary, progress_listener
+            from flows.zoo import optimize_zoo
 
-        gc.freeze()
-        gc.enable()
         wait_for_server()
         progress_listener.set(lambda done, total: show(f"{done} of {total} models are done"))
         return Summary.of(start(optimize_zoo, zoo, zoo=zoo, out=out, models=models, options=overrides, replace=replace))

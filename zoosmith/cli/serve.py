@@ -4,16 +4,18 @@ import logging
 import os
 import signal
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from infra.errors import ServiceError, UsageError
+from infra.errors import UsageError
+from infra.redaction import redact
 from zoosmith.cli.display import printable, say
-from zoosmith.cli.run import outside_errors
+from zoosmith.cli.errors import outside_errors, prefect_errors
+from zoosmith.cli.options import config_option
 
 if TYPE_CHECKING:
     from flows.deployments import Deployment
@@ -22,10 +24,6 @@ if TYPE_CHECKING:
 _PORT = click.IntRange(0, 65535)
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
-config_option = click.option(
-    "--config", type=click.Path(exists=True, dir_okay=False), help="[default: ./zoosmith.toml]"
-)
-
 
 @click.command()
 @click.option("--port", type=_PORT, default=8000, show_default=True, help="Of the dashboard and the webhooks.")
@@ -33,7 +31,7 @@ config_option = click.option(
 @click.option("--prefect-port", type=_PORT, help="Of the Prefect UI.  [default: 4200 if it is free]")
 @click.option("--work-pool", metavar="NAME", help="Leave the runs to this pool's workers. Needs PREFECT_API_URL.")
 @config_option
-def serve(port: int, host: str, prefect_port: int | None, work_pool: str | None, config: str | None) -> None:
+def serve(port: int, host: str, prefect_port: int | None, work_pool: str | None) -> None:
     """Run each zoo of zoosmith.toml every night, and serve the Prefect UI, the dashboard and the webhooks."""
     from infra.settings import Settings
     from zoosmith.service.lifetime import service
@@ -41,7 +39,7 @@ def serve(port: int, host: str, prefect_port: int | None, work_pool: str | None,
     for number in _STOP_SIGNALS:
         signal.signal(number, _stop)
     with suppress(KeyboardInterrupt), outside_errors(), prefect_errors():
-        zoos = read_config(config)
+        zoos = read_config()
         if work_pool:
             require_server("--work-pool")
         _log_to_stderr()
@@ -60,14 +58,14 @@ def serve(port: int, host: str, prefect_port: int | None, work_pool: str | None,
                 running.check()
 
 
-def read_config(path: str | None) -> "Config":
+def read_config() -> "Config":
     """Checks all that can be checked without the zoos, and leads the runs to the same file."""
     from infra.config import FILE_NAME, Config, Overrides
     from infra.settings import Settings
     from tasks.request import check_opsets, check_rule_names
 
-    if path or (Settings.read().config is None and Path(FILE_NAME).exists()):
-        os.environ["ZOOSMITH_CONFIG"] = os.path.abspath(path or FILE_NAME)
+    if Settings.read().config is None and Path(FILE_NAME).exists():
+        os.environ["ZOOSMITH_CONFIG"] = os.path.abspath(FILE_NAME)
     settings = Settings.read()
     settings.check_cluster()
     config = Config.read(settings.config)
@@ -99,17 +97,6 @@ def _point_out_missing_folders(config: "Config") -> None:
             say(f"Warning     {FILE_NAME}: {dotted(('zoos', name, 'source'))}: there is no folder {zoo.source}")
 
 
-@contextmanager
-def prefect_errors() -> Iterator[None]:
-    import httpx
-
-    try:
-        yield
-    except httpx.HTTPError as error:
-        cause = str(error).partition("\n")[0] or type(error).__name__
-        raise ServiceError(f"the Prefect server did not take the deployments ({cause})") from error
-
-
 def _stop(*_: object) -> None:
     """A second signal does not wait. The children hang on their lifelines, and end too."""
     for number in _STOP_SIGNALS:
@@ -119,8 +106,6 @@ def _stop(*_: object) -> None:
 
 class _Line(logging.Formatter):
     def formatMessage(self, record: logging.LogRecord) -> str:
-        from infra.history.redaction import redact
-
         return printable(redact(super().formatMessage(record))).rstrip()
 
 

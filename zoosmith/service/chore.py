@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import copy_context
 
-from infra.history.redaction import redact
+from infra.redaction import redact
 
 _log = logging.getLogger(__name__)
 _LAST_SECONDS = 5

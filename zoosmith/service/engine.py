@@ -1,29 +1,28 @@
 """The process of one flow run. It imports all that it will need, and only then is told which run is its own."""
 
-import gc
 import os
 import sys
 from contextlib import suppress
 from importlib import import_module
 from uuid import UUID
 
+from infra.importing import without_collecting
 from infra.lifeline import hold_lifeline
 
 
 def main(descriptor: int) -> None:
-    gc.disable()  # importing makes millions of objects and no garbage
-    from prefect import get_client
-    from prefect.exceptions import Abort, Pause, TerminationSignal
-    from prefect.flow_engine import run_flow
+    with without_collecting():
+        from prefect import get_client
+        from prefect.exceptions import Abort, Pause, TerminationSignal
+        from prefect.flow_engine import run_flow
 
-    from flows.deployments import FLOWS
-    from tasks.fingerprint import installed_code
+        from flows.deployments import FLOWS
+        from tasks.fingerprint import installed_code
 
-    code = installed_code()
-    import_module("flows.dispatch")
-    _warm_a_child()
-    gc.freeze()
-    gc.enable()
+        code = installed_code()
+        import_module("flows.dispatch")
+        _warm_a_child()
+
     with os.fdopen(descriptor) as pipe, get_client(sync_client=True) as client:
         flow, run_id = order = sys.argv[2:] or pipe.read().split()
         if not sys.argv[2:] and installed_code.__wrapped__() != code:  # upgraded while it stood by

@@ -1,6 +1,5 @@
 """Bring the service's parts up, and down again in the opposite order."""
 
-import gc
 import os
 import socket
 import threading
@@ -15,6 +14,7 @@ from urllib.parse import urlsplit
 from infra.config import Config
 from infra.errors import ServiceError, UsageError
 from infra.guard import is_loopback
+from infra.importing import without_collecting
 from infra.locks import locked
 from infra.prefect_server import Door, log_name, prefect_server
 from infra.settings import Settings
@@ -51,10 +51,17 @@ def service(config: Config, host: str, port: int, prefect_port: int | None, pool
         door = Door(theirs, credential) if theirs else None
         wait_for_prefect = stack.enter_context(prefect_server(settings.home, door))
 
-        gc.disable()  # importing makes millions of objects and no garbage
-        from infra.history.database import connect
-        from zoosmith.web import Due, create_app
-        from zoosmith.webhooks.routes import webhook_router
+        with without_collecting():
+            from prefect import get_client
+            from prefect.settings import temporary_settings
+
+            from flows.deployments import WEBHOOKS, plan, register
+            from infra.history.database import connect
+            from zoosmith.service.runner import Runner
+            from zoosmith.service.watch import Watch
+            from zoosmith.web import Due, create_app
+            from zoosmith.webhooks.dispatch import Dispatcher
+            from zoosmith.webhooks.routes import webhook_router
 
         database, delivered, due_times = connect(settings.history_url), threading.Event(), dict[str, list[datetime]]()
         app = create_app(
@@ -65,16 +72,6 @@ def service(config: Config, host: str, port: int, prefect_port: int | None, pool
             prefect_ui_url=ui_url,
             self_guarded=[webhook_router(config, settings, delivered.set)],
         )
-        from prefect import get_client
-        from prefect.settings import temporary_settings
-
-        from flows.deployments import WEBHOOKS, plan, register
-        from zoosmith.service.runner import Runner
-        from zoosmith.service.watch import Watch
-        from zoosmith.webhooks.dispatch import Dispatcher
-
-        gc.freeze()
-        gc.enable()
         planned = plan(config)
         stack.enter_context(_serving(app, listener))  # deliveries are stored while Prefect is still starting
         wait_for_prefect()

@@ -12,10 +12,8 @@ import sys
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
 from uuid import UUID
 
-from prefect import State
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.filters import FlowRunFilter
 from prefect.client.schemas.objects import StateType
@@ -24,7 +22,7 @@ from prefect.exceptions import ObjectNotFound
 from prefect.states import Cancelled, Crashed, Pending
 
 from flows.deployments import Deployment
-from flows.orphans import end_run, end_subflows
+from flows.orphans import end_run
 from infra.history.schema import now
 from infra.lifeline import spawn
 
@@ -78,7 +76,7 @@ class Runner:
         """Runs that an earlier service had begun. They would hold their nightly's one slot."""
         begun = {"deployment_id": {"any_": list(self._deployments)}, "state": {"type": {"any_": _BEGUN}}}
         for run in self._client.read_flow_runs(flow_run_filter=FlowRunFilter.model_validate(begun)):
-            self._end(run.id, Crashed(message="The service was killed."))
+            end_run(self._client, run.id, Crashed(message="The service was killed."))
 
     def step(self) -> None:
         for run, engine in list(self.running.items()):
@@ -113,7 +111,7 @@ class Runner:
         if state and not (state.is_completed() or state.is_failed() or state.is_scheduled()):
             cause = "The service was stopped." if is_stopping else f"Its process ended with status {status}."
             was_cancelled = state.is_cancelling() or (engine.stopped_at < math.inf and not is_stopping)
-            self._end(run, state := Cancelled() if was_cancelled else Crashed(message=cause))
+            end_run(self._client, run, state := Cancelled() if was_cancelled else Crashed(message=cause))
         _log.info("%s: %s", engine.title, f"{state.name}. {state.message or ''}" if state else "deleted")
         engine.end()
         self.running.pop(run, None)
@@ -139,7 +137,3 @@ class Runner:
         self.running[run.id] = engine = spare if spare and spare.process.poll() is None else _Engine()
         engine.take(deployment, run)
         _log.info("%s: started", engine.title)
-
-    def _end(self, run: UUID, state: State[Any]) -> None:
-        end_subflows(self._client, run, state)
-        end_run(self._client, run, state)

@@ -13,7 +13,6 @@ from fastapi.responses import FileResponse, JSONResponse
 from fastapi.staticfiles import StaticFiles
 from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
-from starlette.types import Lifespan
 
 from infra.errors import UsageError
 from infra.guard import NO_FRAMES, Guard, is_loopback
@@ -39,7 +38,6 @@ def create_app(
     schedule: Callable[[], Iterable[Due]] = tuple,
     prefect_ui_url: str | None = None,
     self_guarded: Sequence[APIRouter] = (),
-    lifespan: Lifespan[FastAPI] | None = None,
 ) -> FastAPI:
     """`host` is the address that will be listened on, and `credential` is "user:password".
 
@@ -48,8 +46,6 @@ def create_app(
     """
     if not credential and not is_loopback(host):
         raise UsageError(f"other machines can reach {host}, so the dashboard needs a credential there")
-    if credential and not all(credential.partition(":")):
-        raise UsageError("the dashboard's credential must look like user:password")
     if not all(router.prefix for router in self_guarded):
         raise ValueError("a self-guarded router needs a prefix")
 
@@ -61,7 +57,6 @@ def create_app(
         redoc_url=None,
         static_url="/api/static",
         favicon_url="/static/icon.svg",
-        lifespan=lifespan,
     )
     app.state.database = replace(database, patience=_PATIENCE)
     app.state.schedule = schedule

@@ -1,0 +1,15 @@
+"""Importing Prefect makes millions of objects and no garbage, so the collector would only waste its time on them."""
+
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+@contextmanager
+def without_collecting() -> Iterator[None]:
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
