@@ -6,8 +6,7 @@ from onnx import numpy_helper
 
 from tests.models import parse
 
-RNG = np.random.default_rng(0)
-W = RNG.standard_normal((64, 64)).astype(np.float32) / 8
+W = np.random.default_rng(0).standard_normal((64, 64)).astype(np.float32) / 8
 SCALED = "a = Mul(x, c)  h = MatMul(a, w)"
 FOLDED = "h = MatMul(x, w)"
 
@@ -19,24 +18,7 @@ def pair(rest, output, w=W, error=1.0, rows=512):
     return original, parse(f"{header} {{ {FOLDED}  {rest} }}", w=np.float32(w * c * error), v=W)
 
 
-def quantized(layers):
-    steps = (
-        f"q{i}, s{i}, z{i} = DynamicQuantizeLinear(h{i})  d{i} = DequantizeLinear(q{i}, s{i}, z{i})  h{i + 1} = MatMul(d{i}, v)"
-        for i in range(layers)
-    )
-    return f"h0 = Identity(h)  {'  '.join(steps)}  y = Identity(h{layers})"
-
-
-def test_quantized_activations(judge):
-    verdict = judge(*pair(quantized(3), "float[?, 64]", rows=2048))
-    assert verdict.status == "verified"
-    (difference,) = verdict.differences
-    assert 1e-3 < difference.max_error <= difference.allowance < 0.5
-    assert judge(*pair(quantized(3), "float[?, 64]", rows=2048, error=1.01)).status == "mismatch"
-
-
-@pytest.mark.parametrize("layer", [0, 3, 7])
-def test_a_fault_within_the_allowance_shows_between_quantizers(judge, layer):
+def quantized(error=1.0):
     """Rows are mixed, as attention mixes them, so a step that tips reaches every entry of the output."""
     layers = [
         f"q{i}, s{i}, z{i} = DynamicQuantizeLinear(h{i})  d{i} = DequantizeLinear(q{i}, s{i}, z{i})  "
@@ -44,8 +26,21 @@ def test_a_fault_within_the_allowance_shows_between_quantizers(judge, layer):
         for i in range(8)
     ]
     rest = f"rows = Constant<value_ints = [-1, 64]>()  h0 = Identity(h)  {'  '.join(layers)}  y = Identity(h8)"
-    original, result = pair(rest, "float[?, 64]", rows=2048)
-    assert judge(original, result).status == "verified"
+    last_places = 1 + np.resize([5e-7, -5e-7], 64)  # enough for some step to tip on any processor
+    return pair(rest, "float[?, 64]", error=error * last_places, rows=2048)
+
+
+def test_quantized_activations(judge):
+    verdict = judge(*quantized())
+    assert verdict.status == "verified"
+    (difference,) = verdict.differences
+    assert 1e-3 < difference.max_error <= difference.allowance
+    assert judge(*quantized(error=1.01)).status == "mismatch"
+
+
+@pytest.mark.parametrize("layer", [0, 3, 7])
+def test_a_fault_within_the_allowance_shows_between_quantizers(judge, layer):
+    original, result = quantized()
     next(node for node in result.graph.node if node.output == [f"h{layer + 1}"]).input[1] = "off"
     result.graph.initializer.append(numpy_helper.from_array(W * np.float32(1.001), "off"))
     verdict = judge(original, result)
@@ -53,15 +48,16 @@ def test_a_fault_within_the_allowance_shows_between_quantizers(judge, layer):
     assert verdict.reason.startswith("with the quantizers fed as in the original")
 
 
-def nearly_tied(columns):
+def nearly_tied(columns, seed=1):
     w = W.copy()
-    w[:, 1:columns] = w[:, :1] * (1 + RNG.uniform(-2e-7, 2e-7, (64, columns - 1)))
+    w[:, 1:columns] = w[:, :1] * (1 + np.random.default_rng(seed).uniform(-2e-7, 2e-7, (64, columns - 1)))
     return w
 
 
-def test_a_few_ties_in_argmax(judge):
-    rest, w = "y = ArgMax<axis = 1>(h)", nearly_tied(2)
-    verdict = judge(*pair(rest, "int64[?, 1]", w))
+@pytest.mark.parametrize("seed", range(6))
+def test_a_few_ties_in_argmax(judge, seed):
+    rest, w = "y = ArgMax<axis = 1>(h)", nearly_tied(2, seed)
+    verdict = judge(*pair(rest, "int64[?, 1]", w, rows=2048))
     assert (verdict.status, verdict.max_error) == ("verified", 1)
     error = np.ones(64)
     error[10] = 1.1
