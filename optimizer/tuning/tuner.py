@@ -9,6 +9,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,6 +27,7 @@ from optimizer.pipeline import run_pass, run_pipeline
 from optimizer.runtime import ort
 from optimizer.tuning.candidates import CANDIDATES, OPSETS, Candidate, together
 from optimizer.verify import accepted_feeds, verify
+from optimizer.verify.running import Feed
 from optimizer.verify.samples import Samples
 
 _SECONDS_A_TRIAL = 1.0
@@ -103,6 +105,11 @@ class _Search:
         except ModelError as error:
             raise ModelError(f"a model that cannot be run cannot be tuned: {error}") from error
 
+    @cached_property
+    def timed_feed(self) -> Feed:
+        """Whether it is enlarged depends on the clock, so the key goes by the plain one."""
+        return accepted_feeds(self.subject.path, self.subject.checks, **self.where, may_enlarge=True)[0]
+
     def key(self) -> str:
         """Of the portable result and of the code. Weights in a data file count too, as that is named by its content."""
         options, digest = self.options, xxhash.xxh3_128()
@@ -175,8 +182,8 @@ class _Search:
 
     def _race(self, challenger: Path, best: Path) -> tuple[bool, float]:
         libraries = [Path(library) for library in self.subject.checks.custom_op_libraries]
-        trials = []
-        for trial in latency.trials(challenger, best, self.feed, self.options.threads, libraries, _SECONDS_A_TRIAL):
+        trials, threads = [], self.options.threads
+        for trial in latency.trials(challenger, best, self.timed_feed, threads, libraries, _SECONDS_A_TRIAL):
             trials.append(trial)
             if latency.slowdown([trial]) <= latency.TUNING_MARGIN.ratio:
                 return False, latency.slowdown(trials)

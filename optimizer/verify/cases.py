@@ -78,6 +78,11 @@ class Search:
         self.notes += [f"sizes are given for {name}, which is no dimension" for name in self._dimensions.unknown_names]
         return self.cases
 
+    def find_typical(self) -> list[Case]:
+        """A generated input as large as real ones tend to be, if the model accepts one."""
+        self._accept_first(GENERATED, self._styled(self._dimensions.typical_guesses(), turn=0))
+        return self.cases
+
     @property
     def remedy(self) -> str:
         if "numpy" in self._first_refusal.lower():

@@ -13,7 +13,7 @@ from optimizer.options import Checks
 from optimizer.outcome import Difference, Verdict
 from optimizer.verify.agreement import Agreement, Conclusion
 from optimizer.verify.branches import mark_branches, unreached
-from optimizer.verify.cases import GENERATED, Case, Search
+from optimizer.verify.cases import GENERATED, GENERATED, Case, Search
 from optimizer.verify.compare import is_blank
 from optimizer.verify.interface import inputs_of, interface_change
 from optimizer.verify.jitter import jittered_runs
@@ -27,6 +27,7 @@ from optimizer.verify.saturation import Logits
 Shapes = Mapping[str, tuple[int, ...]]
 
 _DEFAULT_CHECKS = Checks()
+_QUICK_SECONDS = 0.05
 _OPTIMIZING = "with ONNX Runtime's optimizations on, "
 _HOLDING = "with the quantizers fed as in the original, "
 
@@ -65,15 +66,25 @@ def accepted_feeds(
     input_shapes: Mapping[str, tuple[int, ...]] = {},
     samples: Samples | None = None,
     data_files: Mapping[str, Path] | None = None,
+    may_enlarge: bool = False,
 ) -> list[Feed]:
-    """Inputs that a model runs on, its samples first. Raises a ModelError that says what to supply if there is none."""
+    """Inputs that a model runs on, its samples first. Raises a ModelError that says what to supply if there is none.
+
+    Generated ones are small. With `may_enlarge`, one of a typical size comes first if the model is quick enough for it.
+    """
     probe = Probe(model, data_files)
     try:
         session = Runtime(0, checks.custom_op_libraries).open(probe, optimize=False)
     except Refusal as refusal:
         raise ModelError(_unloadable(refusal)) from None
-    search = Search(probe, inputs_of(probe.proto, input_shapes), checks.sizes, partial(run, session))
-    return [case.feed for case in search.find(samples_beside(model) if samples is None else samples)]
+    search = partial(Search, probe, inputs_of(probe.proto, input_shapes), checks.sizes, partial(run, session))
+    cases = search().find(samples_beside(model) if samples is None else samples)
+    if may_enlarge and cases[0].origin == GENERATED:
+        started = perf_counter()
+        run(session, cases[0].feed)
+        if perf_counter() - started < _QUICK_SECONDS:
+            cases = search().find_typical() + cases
+    return [case.feed for case in cases]
 
 
 class _Trial:

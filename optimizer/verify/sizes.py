@@ -10,6 +10,7 @@ Sizes = dict[str, int]
 LENGTHS = (7, 16, 32, 48, 64, 96, 128, 224, 256, 384, 512, 1024, 4096, 16000, 4, 3, 2, 1)
 """Small ones first, as they are quick. Strided networks want multiples of 32, and some models just one length."""
 _IMAGE_FROM = LENGTHS.index(32)  # a smaller image is pooled down to one pixel, where faults in layout do not show
+_TYPICAL_SIDES, _TYPICAL_LENGTHS = (256, 224), (128, 16000)
 _LENGTH_NAME = re.compile(r"seq|len|time|frame|height|width|token|sample", re.IGNORECASE)
 
 
@@ -56,6 +57,11 @@ class Dimensions:
         for sizes in (apart, by_place, square, dict.fromkeys(self.places, length)):
             yield self._with_sums(sizes | wanted) | wanted
             yield sizes | wanted
+
+    def typical_guesses(self) -> Iterator[Sizes]:
+        wanted = {dim: sizes[0] for dim, sizes in self.wanted.items()}
+        for length in _TYPICAL_SIDES if self.lengths[0] == LENGTHS[_IMAGE_FROM] else _TYPICAL_LENGTHS:
+            yield self._with_sums({dim: length if place else 1 for dim, place in self.places.items()} | wanted) | wanted
 
     def _with_sums(self, sizes: Sizes) -> Sizes:
         """A decoder's mask covers the cached tokens and the new ones, and its dimension's name says so."""

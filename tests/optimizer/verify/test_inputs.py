@@ -176,3 +176,22 @@ def test_files_that_lie_apart(tmp_path, add_samples):
     assert verdict.status == "verified"
     with pytest.raises(ModelError, match="'weights' is missing"):
         verify(original, tmp_path / "result.onnx")
+
+
+@pytest.mark.parametrize(
+    ("shape", "checks", "expected"),
+    [
+        ("batch, 3, height, width", Checks(), (1, 3, 256, 256)),
+        ("batch, tokens, 4", Checks(), (1, 128, 4)),
+        ("batch, tokens, 4", Checks(sizes={"tokens": (9, 5)}), (1, 9, 4)),
+    ],
+)
+def test_a_quick_model_without_samples_is_timed_at_a_typical_size(tmp_path, monkeypatch, shape, checks, expected):
+    monkeypatch.setattr("optimizer.verify.judge._QUICK_SECONDS", np.inf)
+    onnx.save(parse(f"(float[{shape}] x) => (float[{shape}] y) {{ y = Neg(x) }}"), tmp_path / "model.onnx")
+    assert accepted_feeds(tmp_path / "model.onnx", checks, may_enlarge=True)[0]["x"].shape == expected
+
+
+def test_a_model_that_refuses_the_typical_sizes_is_timed_at_one_that_it_accepts(tmp_path):
+    onnx.save(parse(ONLY_37, w=(16, 2)), tmp_path / "model.onnx")
+    assert accepted_feeds(tmp_path / "model.onnx", may_enlarge=True)[0]["x"].shape[1] == 16
