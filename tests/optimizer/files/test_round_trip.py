@@ -142,12 +142,13 @@ def test_weights_above_2_gb_pass_through_in_little_memory(tmp_path):
     (tmp_path / "in.onnx").write_bytes(model.SerializeToString())
     script = (
         "import sys, tracemalloc; from pathlib import Path; from optimizer.files import load, save\n"
-        "tracemalloc.start(); data, _ = save(load(Path(sys.argv[1], 'in.onnx')), Path(sys.argv[1], 'out.onnx'))\n"
+        "tracemalloc.start(); model = load(Path(sys.argv[1], 'in.onnx'))\n"
+        "data, _ = save(model, Path(sys.argv[1], 'out.onnx'), keep_cached=False)\n"
         "print(data.stat().st_size, tracemalloc.get_traced_memory()[1]); data.unlink()"
     )
     written, peak = map(int, subprocess.check_output([sys.executable, "-c", script, tmp_path]).split())
     assert written == size
-    assert peak < 20e6
+    assert peak < 32e6  # the batches that are read ahead take up to 20 MB
 
 
 @pytest.mark.parametrize(
