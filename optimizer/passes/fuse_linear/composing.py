@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from optimizer.algebra.images import is_pointwise
+from optimizer.algebra.precision import require_small_shifts
 from optimizer.algebra.weights import bias_of, own_weight, stored
 from optimizer.ir import Node, Value
 from optimizer.ir.dtypes import DOUBLE, FLOAT
@@ -27,6 +28,7 @@ def merge_convolutions(build: Builder, node: Node, first: Node, x: Value) -> Val
     shift = np.broadcast_to(bias_of(first), middle)
     if shift.any() and Window.of(node).is_padded:
         return None  # the padding would miss the shift
+    require_small_shifts(x.dtype, shift)
     taps = np.moveaxis(outer.array.astype(np.float64), 1, -1)
     # Not by BLAS, whose order of additions differs between CPUs.
     weight = np.moveaxis(np.einsum("...k,kc->...c", taps, inner.array.reshape(middle, channels).astype(float)), -1, 1)

@@ -22,7 +22,7 @@ ONE_HOT = (
 OUT_OF_RANGE = [{"x": np.arange(-6, 7, dtype=np.int32).reshape(-1, 1)}]
 
 EXAMPLES = [
-    example("merge_convolutions", image("c = Conv(x, w, b)  y = Conv<strides=[2,1]>(c, v, a)"), "Conv", ("strides=[2,1]", "pads=[1,0,0,0]"), ("Conv(x", "Conv<strides=[1,2]>(x"), {"w": (2, 4, 1, 1), "b": (2,), "v": (3, 2, 3, 2)}, w=(6, 4, 1, 1), b=(6,), v=(3, 6, 3, 2), a=(3,)),
+    example("merge_convolutions", image("c = Conv(x, w, b)  y = Conv<strides=[2,1]>(c, v, a)"), "Conv", ("strides=[2,1]", "pads=[1,0,0,0]"), ("Conv(x", "Conv<strides=[1,2]>(x"), {"w": (2, 4, 1, 1), "b": (2,), "v": (3, 2, 3, 2)}, {"b": np.full(6, -1e5, f32)}, w=(6, 4, 1, 1), b=(6,), v=(3, 6, 3, 2), a=(3,)),
     example("merge_convolutions", image("c = Conv(x, w)  y = Conv<pads=[1,1,1,1]>(c, v)"), "Conv", w=(6, 4, 1, 1), v=(3, 6, 3, 3)),
     example("fold_into_producer", image("c = Conv(x, w)  y = BatchNormalization(c, g, b, m, v)"), "Conv", ("y = BatchNormalization(c, g, b, m, v)", "n = BatchNormalization(c, g, b, m, v)  y = Add(n, c)"), w=(4, 4, 3, 3), **NORM),
     example("fold_into_producer", image("c = ConvTranspose<group=2>(x, w, b)  y = Div(c, k)"), "ConvTranspose", {"k": (6,)}, ("Div(c, k)", "Div(k, c)"), w=(4, 3, 2, 2), b=(6,), k=(6, 1, 1)),
