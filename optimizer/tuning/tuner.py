@@ -168,7 +168,9 @@ class _Search:
         effective = [each for each in candidates if _has_effect(each, built.fired, best.fired)]
         if not effective:
             return None
-        candidate = together(effective)
+        if len(effective) < len(candidates):  # the others must not raise the opset, or leave their helpers on
+            del built
+            return self._try(*effective)
         try:
             path = self._write(built)  # large weights are computed only now
             is_faster, speed_up = self._race(path, best.path)

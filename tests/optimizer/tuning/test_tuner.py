@@ -1,6 +1,7 @@
 """The clock is scripted here: which model is faster is the one thing that a test must not leave to the machine."""
 
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -12,7 +13,7 @@ from optimizer.errors import ModelError
 from optimizer.options import Checks, Options
 from optimizer.pipeline import STAGES
 from optimizer.rewrite import rule
-from optimizer.tuning import Subject, tune
+from optimizer.tuning import Subject, tune, tuner
 from tests.models import parse
 from zoosmith.cli import main
 
@@ -152,3 +153,10 @@ def test_gains_too_small_to_be_sure_of_are_tried_together(subject, tmp_path, mon
         "lift_convolution + spell_out_softplus": "kept",
     }
     assert tuning.rules == ["lift_convolution", "sink_squeeze", "spell_out_softplus"]
+
+
+def test_a_candidate_with_nothing_to_do_does_not_ride_along_in_the_last_trial(subject, tmp_path, races, monkeypatch):
+    """The first trial takes 25 of the 60 seconds, so all the rest are tried together, some of which raise the opset."""
+    monkeypatch.setattr(tuner, "time", SimpleNamespace(monotonic=lambda: 25 * bool(races)))
+    tuning = tune(subject, TUNED, tmp_path / "decisions")
+    assert (tuning.rules, tuning.opset) == (["lift_convolution", "sink_squeeze", "spell_out_softplus"], None)
