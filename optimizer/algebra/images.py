@@ -21,6 +21,10 @@ _REPEATING = {
 }
 
 
+def fills_blocks(channels: int) -> bool:
+    return channels > 0 and channels % BLOCK == 0
+
+
 def size_of(build: Builder, x: Value, axis: int) -> Value:
     return build.Gather(build.Shape(x), axis)
 

@@ -3,6 +3,7 @@
 from optimizer.algebra.slicing import build_slice, effective_cuts
 from optimizer.errors import NotKnown
 from optimizer.ir import Dim, Node, Value
+from optimizer.ir.dtypes import NATIVE
 from optimizer.ir.operators import BROADCASTING, REDUCTIONS, UNARY
 from optimizer.ir.settings import UNBOUNDED, Cut, reduced_axes
 from optimizer.rewrite import Builder, constant, op, rule, variables
@@ -66,7 +67,7 @@ def _sliced_inputs(value: Value, axis: int) -> list[int]:
     elif node.op == "Attention" and from_end == -2 and not node.get("is_causal") and len(node.inputs) <= 4:
         return [0, *(index for index in range(3, len(node.inputs)) if _runs_along(node[index], value, from_end))]
     else:
-        is_separate = node.op in UNARY
+        is_separate = node.op in UNARY and node[0].dtype in NATIVE  # Cast reads types that Slice does not
     return [0] if is_separate else []
 
 

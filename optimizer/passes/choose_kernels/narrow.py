@@ -21,9 +21,9 @@ def convolve_in_strips(build: Builder, node: Node, x: Value) -> Value | None:
     if len(window.kernel) != 2 or window.pads is None or window.kernel[1] < 3:
         return None
     (maps, channels), taps, bias = weight.static_shape[:2], window.kernel[1], node.input("B")
-    strip = BLOCK // maps
-    if strip < 2 or channels < BLOCK or (window.strides[1], window.dilations[1]) != (1, 1):
+    if not 0 < maps <= BLOCK // 2 or channels < BLOCK or (window.strides[1], window.dilations[1]) != (1, 1):
         return None
+    strip = BLOCK // maps
     shifted = [np.pad(weight.array, [(0, 0)] * 3 + [(pixel, strip - 1 - pixel)]) for pixel in range(strip)]
     strips = build.like(
         node,

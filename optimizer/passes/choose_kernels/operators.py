@@ -11,13 +11,8 @@ from optimizer.rewrite import Builder, rule, variables
 def attend_in_blocks(build: Builder, node: Node) -> Value | None:
     """Without a mask, the runtime's MultiHeadAttention works in blocks and never stores the matrix of scores."""
     heads, settings = node.get("q_num_heads"), node.attrs.keys() - {"q_num_heads", "kv_num_heads", "scale"}
-    if (
-        len(node.inputs) > 3
-        or len(node.outputs) > 1
-        or node[0].rank != 3
-        or node.get("kv_num_heads") != heads
-        or settings
-    ):
+    is_plain = len(node.inputs) == 3 and len(node.outputs) == 1 and not settings
+    if not is_plain or node[0].rank != 3 or node.get("kv_num_heads") != heads:
         return None
     return build.value("com.microsoft::MultiHeadAttention", *node, num_heads=heads, scale=node.get("scale"))
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from optimizer.algebra.filtering import Transform, fourier, winograd
-from optimizer.algebra.images import BLOCK, TO_PIXELS, TO_PLANES, regrouped, size_of
+from optimizer.algebra.images import TO_PIXELS, TO_PLANES, fills_blocks, regrouped, size_of
 from optimizer.algebra.weights import own_weight
 from optimizer.ir import Node, Value
 from optimizer.ir.dtypes import FLOAT
@@ -66,7 +66,9 @@ def _convolve(build: Builder, node: Node, x: Value, plan: Plan) -> Value:
 
 def _best_plan(node: Node, most_bytes: int) -> Plan | None:
     window, (maps, channels, *_) = Window.of(node), node[1].static_shape
-    if len(window.kernel) != 2 or window.pads is None or max(window.strides) > 1 or channels % BLOCK or maps % BLOCK:
+    if len(window.kernel) != 2 or window.pads is None or max(window.strides) > 1:
+        return None
+    if not fills_blocks(channels) or not fills_blocks(maps):
         return None
     plans = (plan for plan in _plans(window) if _kernel_bytes(node, plan) <= most_bytes)
     best = min(plans, key=lambda plan: _share_of_work(node, window, plan), default=None)

@@ -50,7 +50,7 @@ def convolve_addends_apart(
     shapes = flat.output.shape[:-1], matrix.shape, mixed.output.shape, coarse.shape[:2]
     if shapes != ((batch, channels), (batch, wide, channels), (batch, wide, *x.shape[2:]), (batch, wide)):
         return None
-    if Window.of(node) != _PLAIN or times % 2 or 4 * channels > wide:
+    if x.rank != 4 or Window.of(node) != _PLAIN or times % 2 or 4 * channels > wide:
         return None
     weight, depth = own_weight(node).array, 9 * channels
     kernel = regrouped(build, build.MatMul(np.moveaxis(weight, 1, -1).reshape(-1, wide), matrix), maps, depth)

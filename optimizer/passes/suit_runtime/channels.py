@@ -52,15 +52,9 @@ def _with_padded_input(build: Builder) -> Value | None:
     """The runtime pads a convolution's input itself, but only from a multiple of four."""
     conv = build.root
     channels = conv[1].size(1)
-    if (
-        not _mixes_channels(conv)
-        or conv[1].rank != 4
-        or conv[1].dtype != FLOAT
-        or channels < BLOCK
-        or channels % 4 == 0
-    ):
-        return None
     added = -channels % 4
+    if not added or channels < BLOCK or not _mixes_channels(conv) or conv[1].rank != 4 or conv[1].dtype != FLOAT:
+        return None
     weight = np.pad(conv[1].array, [(0, 0), (0, added), (0, 0), (0, 0)])
     return build.like(conv, build.Pad(conv[0], pads=[0, 0, 0, 0, 0, added, 0, 0]), weight)
 
@@ -103,9 +97,25 @@ def _keeps_channels(node: Node) -> bool:
         return all(_is_fit_operand(value, node.output) for value in node)
     if node.op not in _PER_CHANNEL or any(value.tensor is None for value in list(node)[1:]):
         return False
-    if node.op == "AveragePool":  # a dilated window can miss the image, for which the blocked kernel gives NaN
-        return max(Window.of(node).dilations) == 1
+    if node.op in ("AveragePool", "MaxPool"):
+        return _pools_alike_in_blocks(node)
     return node.op != "Resize" or resize_request(node).scales.get(1) == 1
+
+
+def _pools_alike_in_blocks(pool: Node) -> bool:
+    """The blocked kernel crashes on an image too small for any output, and gives NaN where a dilated window misses it.
+
+    A window may overhang by less than a stride, but the two kernels do not agree on whether that counts as padding.
+    """
+    window = Window.of(pool)
+    if max(window.dilations) > 1:
+        return False
+    smallest = (size if isinstance(size, int) else 1 for size in pool[0].shape[2:])
+    overhangs = (0, 0) if pool.get("count_include_pad") else (stride - 1 for stride in window.strides)
+    return window.pads is None or all(
+        size + sum(window.pads[axis::2]) + overhang >= window.kernel[axis]
+        for axis, (size, overhang) in enumerate(zip(smallest, overhangs))
+    )
 
 
 def _is_fit_operand(operand: Value, result: Value) -> bool:

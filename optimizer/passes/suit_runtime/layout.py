@@ -3,7 +3,7 @@
 import numpy as np
 
 from optimizer.algebra.affine import AFFINE_OPS, Affine, as_affine
-from optimizer.algebra.images import BLOCK, TO_PIXELS, TO_PLANES, regrouped, size_of
+from optimizer.algebra.images import TO_PIXELS, TO_PLANES, fills_blocks, regrouped, size_of
 from optimizer.ir import Node, Value
 from optimizer.ir.dtypes import FLOAT
 from optimizer.ir.operators import ELEMENTWISE, UNARY
@@ -21,11 +21,9 @@ def activate_in_blocks(build: Builder, node: Node) -> Value | None:
         return None
     if (scaling := x.made_by(*AFFINE_OPS)) and x.sole_reader and any(value.tensor for value in scaling):
         x, affine = as_affine(scaling)
-    return (
-        build.like(node, _depthwise(build, x, affine))
-        if _has_whole_blocks(x) and _is_never_empty(node.output)
-        else None
-    )
+    if not _has_whole_blocks(x) or not _is_never_empty(node):
+        return None
+    return build.like(node, _depthwise(build, x, affine))
 
 
 @rule("Slice", "Transpose", dtypes={FLOAT}, default=False)
@@ -33,7 +31,7 @@ def enter_blocks_once(build: Builder, node: Node) -> Value | None:
     """An Add works on blocks only if both its inputs come from there, so a residual stream starts with a Conv."""
     x = node.output
     is_residual = any(reader.op == "Add" and any(v.made_by("Conv") for v in reader) for reader, _ in x.uses)
-    if not is_residual or not _has_whole_blocks(x) or not _is_never_empty(x):
+    if not is_residual or not _has_whole_blocks(x) or not _is_never_empty(node):
         return None
     return _depthwise(build, build.like(node), Affine())
 
@@ -57,10 +55,13 @@ def _is_convolved(x: Value, reach: int = 4) -> bool:
     return x.made_by("Conv") is not None
 
 
-def _is_never_empty(x: Value) -> bool:
+def _is_never_empty(node: Node) -> bool:
     """The runtime refuses to make an image without pixels, so a Conv may be added only where one would refuse."""
+    x = node.output
     activations = [reader.output for reader, _ in x.uses if reader.op in UNARY]
-    return _is_convolved(x) or any(_needs_pixels(*use) for value in (x, *activations) for use in value.uses)
+    uses = (use for value in (x, *activations) for use in value.uses)
+    # One in a branch or a loop may never be run.
+    return _is_convolved(x) or any(reader.graph is node.graph and _needs_pixels(reader, at) for reader, at in uses)
 
 
 def _needs_pixels(reader: Node, index: int) -> bool:
@@ -71,7 +72,7 @@ def _needs_pixels(reader: Node, index: int) -> bool:
 
 
 def _has_whole_blocks(x: Value) -> bool:
-    return x.rank == 4 and x.size(1) % BLOCK == 0
+    return x.rank == 4 and fills_blocks(x.size(1))
 
 
 def _depthwise(build: Builder, x: Value, affine: Affine) -> Value:

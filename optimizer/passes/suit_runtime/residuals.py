@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from optimizer.algebra.images import BLOCK
+from optimizer.algebra.images import fills_blocks
 from optimizer.ir import Node, Value
 from optimizer.ir.dtypes import FLOAT
 from optimizer.rewrite import Builder, Rewriter, sweep
@@ -26,7 +26,7 @@ def add_in_convolution(rewriter: Rewriter) -> None:
 
 def _fused(build: Builder, node: Node) -> Value | None:
     a, b = node
-    if a.dtype != FLOAT or a.rank != 4 or a.shape != b.shape or a.size(1) % BLOCK or a is b:
+    if a.dtype != FLOAT or a.rank != 4 or a.shape != b.shape or not fills_blocks(a.size(1)) or a is b:
         return None
     for convolved, residual in ((a, b), (b, a)):
         if (conv := convolved.made_by("Conv")) and convolved.sole_reader:

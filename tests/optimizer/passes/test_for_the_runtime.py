@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from onnx import TensorProto
 
 from optimizer.options import Options
 from optimizer.runtime import open_session
@@ -152,3 +153,56 @@ def test_added_channels_make_no_nan(step):
     result = optimize(text, 19, options=family("pad_channels"), w=(6, 4, 1, 1), v=(16, 6, 1, 1), k=f32(np.inf))
     session = open_session(result.model.SerializeToString(), optimize=True)
     assert np.isfinite(session.run(None, {"x": np.ones((1, 4, 2, 3), f32)})[0]).all()
+
+
+@pytest.mark.parametrize(
+    ("pool", "is_padded"),
+    [
+        ("MaxPool<kernel_shape=[2,2], strides=[2,2]>", True),
+        ("MaxPool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1]>", True),
+        ("MaxPool<kernel_shape=[3,3], strides=[2,2]>", False),
+        ('MaxPool<kernel_shape=[3,3], strides=[2,2], dilations=[2,2], auto_pad="SAME_UPPER">', False),
+        ("AveragePool<kernel_shape=[2,2], strides=[2,2], count_include_pad=1>", False),
+    ],
+)
+def test_a_pool_is_blocked_only_if_it_can_take_the_smallest_image(pool, is_padded):
+    text = f"(float[1,4,H,W] x) => (float[?,?,?,?] y) {{ a = Conv(x, w)  r = Tanh(a)  p = {pool}(r)  y = Tanh(p) }}"
+    original = parse(text, 19, w=(6, 4, 1, 1))
+    result = optimize_unchecked(original, family("pad_channels"))
+    assert bool(result.fired["pad_channels"]) == is_padded
+    feed = {"x": weight(1, 4, 1, 1)}
+    before, after = (open_session(model.SerializeToString(), optimize=True) for model in (original, result.model))
+    np.testing.assert_allclose(after.run(None, feed)[0], before.run(None, feed)[0], 1e-4, strict=True)
+
+
+def test_an_empty_image_may_go_round_a_convolution_in_a_branch():
+    text = """(float[1,16,2,W] x, bool c) => (float[?,?,?,?] y) {
+        a = LeakyRelu(x)
+        y = If(c) <
+            then_branch = some () => (float[?,?,?,?] p) { p = Conv(a, w) },
+            else_branch = none () => (float[?,?,?,?] q) { q = Neg(a) }> }"""
+    inputs = [{"x": np.ones((1, 16, 2, 0), f32), "c": np.array(False)}]
+    optimize(text, options=family("activate_in_blocks"), inputs=inputs, w=(16, 16, 1, 1))
+
+
+@pytest.mark.parametrize(("maps", "channels"), [(2, 0), (0, 16), (0, 0)])
+def test_no_channels_are_not_whole_blocks(maps, channels):
+    text = f"(float[1,{channels},H,W] x) => (float[?,?,?,?] y) {{ a = LeakyRelu(x)  y = Conv(a, w) }}"
+    rules = frozenset({"convolve_by_winograd", "convolve_in_strips", "activate_in_blocks"})
+    result = optimize_unchecked(parse(text, w=(maps, channels, 3, 3)), Options("ort-cpu", enable=rules))
+    assert rules.intersection(result.fired) == ({"activate_in_blocks"} if channels else set())
+
+
+@pytest.mark.parametrize("narrow", [TensorProto.FLOAT8E4M3FN, TensorProto.INT4])
+def test_a_slice_stays_below_a_cast_from_a_type_that_it_does_not_take(narrow):
+    text = f"""(float[N,4] x) => (float[?,?] y, double[?,?] z) {{
+        q = Cast<to={narrow}>(x)  r = Cast<to=1>(q)  y = Slice(r, start, end)  z = Cast<to=11>(q) }}"""
+    assert not optimize(text, 21, options=family("hoist_slice"), start=[1], end=[3]).fired["hoist_slice"]
+
+
+def test_an_addend_of_lower_rank_is_not_taken_for_an_image():
+    text = f"""(float[1,2] x, float[1,8,2] m, float[1,8,2,4] l) => (float[?,?,?,?] y) {{
+        f = Reshape(x, column)  p = MatMul(m, f)  r = Reshape(p, row)  u = {NEAREST}(l, , s)
+        a = Add(r, u)  y = Conv<pads=[1,1,1,1]>(a, v) }}"""
+    weights = {"column": [1, 2, 1], "row": [1, 8], "s": DOUBLE, "v": weight(3, 8, 3, 3)}
+    assert not optimize(text, options=family("gate_the_weights"), **weights).fired["convolve_addends_apart"]
