@@ -76,7 +76,7 @@ def prepared_trials(
     clock = time.thread_time_ns if threads == 1 else time.perf_counter_ns
     trial = partial(alternate, clock=clock, seconds=seconds, is_first=is_first)
     yield partial(trial, reference=runner(reference), candidate=runner(candidate))
-    yield partial(trial, candidate=runner(candidate), reference=runner(reference))  # so neither is always loaded first
+    yield partial(trial, candidate=runner(candidate), reference=runner(reference), is_swapped=True)
 
 
 def alternate(
@@ -84,18 +84,22 @@ def alternate(
     candidate: Callable[[], object],
     clock: Callable[[], int],
     seconds: float = _SECONDS_A_TRIAL,
+    *,
     is_first: bool = False,
+    is_swapped: bool = False,
 ) -> Trial:
     """Each always follows the other, so both find the CPU's caches equally cold. `clock` counts nanoseconds.
 
+    On a busy machine it costs a few percent to open a round, so in one trial of two they are swapped.
     A model's first measurement has no baseline to be held against, so it may end once the candidate is not slower.
     """
-    for run in (reference, candidate):  # the first run allocates
-        run()
     trial: tuple[list[float], list[float]] = [], []
+    turns = list(zip((reference, candidate), trial))[:: -1 if is_swapped else 1]
+    for run, _ in turns:  # the first run allocates
+        run()
     begun = clock()
     for rounds in range(1, _MOST_ROUNDS + 1):
-        for run, samples in zip((reference, candidate), trial):
+        for run, samples in turns:
             started = clock()
             run()
             samples.append(max(clock() - started, 1) / 1e9)

@@ -95,10 +95,11 @@ def test_a_slow_model_gets_few_rounds_but_enough_to_be_judged():
     assert is_slower([trial])
 
 
-def test_the_two_take_turns():
+@pytest.mark.parametrize(("is_swapped", "round_"), [(False, "ab"), (True, "ba")])
+def test_the_two_take_turns(is_swapped, round_):
     order = []
-    trial = alternate(lambda: order.append("a"), lambda: order.append("b"), time.perf_counter_ns)
-    assert "".join(order) == "ab" * (len(trial[0]) + 1)
+    trial = alternate(lambda: order.append("a"), lambda: order.append("b"), time.perf_counter_ns, is_swapped=is_swapped)
+    assert "".join(order) == round_ * (len(trial[0]) + 1)
 
 
 def test_each_trial_keeps_the_models_apart(tmp_path):
