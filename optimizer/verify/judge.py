@@ -13,7 +13,7 @@ from optimizer.options import Checks
 from optimizer.outcome import Difference, Verdict
 from optimizer.verify.agreement import Agreement, Conclusion
 from optimizer.verify.branches import mark_branches, unreached
-from optimizer.verify.cases import GENERATED, GENERATED, Case, Search
+from optimizer.verify.cases import GENERATED, Case, Search
 from optimizer.verify.compare import is_blank
 from optimizer.verify.interface import inputs_of, interface_change
 from optimizer.verify.jitter import jittered_runs
