@@ -23,6 +23,9 @@ class Workbench(Protocol):
     def run(self, pass_: Pass, options: Options) -> PassStats:
         """`pipeline.run_pass` on the current state. After a `RuleError` comes a `restart`."""
 
+    def write(self) -> Verdict | None:
+        """Write the current state as a draft that will not be verified. A mismatch if a weight cannot be computed."""
+
     def verify(self, options: Options) -> Verdict:
         """Write the current state as a draft, and verify that against the source."""
 
@@ -31,11 +34,11 @@ class Workbench(Protocol):
 
 
 def optimize(bench: Workbench, options: Options, *, verify: bool = True, tuning: Tuning | None = None) -> Outcome:
-    """Afterwards a publishable result is the bench's current state and, with `verify`, also its last draft."""
+    """Afterwards a publishable result is the bench's current state, and its last draft."""
     options = tuning.applied_to(options) if tuning else options
     repairs: list[Repair] = []
     while True:
-        attempt = _Attempt(bench, replace(options, skip=options.skip | {repair.rule for repair in repairs}))
+        attempt = _Attempt(bench, replace(options, skip=options.skip | {repair.rule for repair in repairs}), verify)
         may_repair = len(repairs) < MAX_REPAIRS
         try:
             attempt.run()
@@ -44,7 +47,7 @@ def optimize(bench: Workbench, options: Options, *, verify: bool = True, tuning:
                 raise ModelError(str(error)) from error
             repairs.append(attempt.repair(len(attempt.history), error.rule, error.reason))
             continue
-        verdict = bench.verify(attempt.options) if verify else None
+        verdict = attempt.check()
         repair = (
             attempt.find_culprit(verdict.reason) if verdict and verdict.status == "mismatch" and may_repair else None
         )
@@ -56,9 +59,10 @@ def optimize(bench: Workbench, options: Options, *, verify: bool = True, tuning:
 class _Attempt:
     """One run of the pipeline, any beginning of which can be played again."""
 
-    def __init__(self, bench: Workbench, options: Options) -> None:
+    def __init__(self, bench: Workbench, options: Options, verify: bool) -> None:
         self.bench = bench
         self.options = options
+        self.verify = verify
         self.passes: list[Pass] = []
         """Longer than the history by one if a pass raised."""
         self.history: list[PassStats] = []
@@ -71,6 +75,9 @@ class _Attempt:
 
         self.bench.restart()
         pipeline.run_pipeline(run_pass, self.options)
+
+    def check(self) -> Verdict | None:
+        return self.bench.verify(self.options) if self.verify else self.bench.write()
 
     def find_culprit(self, reason: str) -> Repair | None:
         """None if the fault lies in what cannot be left out."""
@@ -96,7 +103,8 @@ class _Attempt:
             self.bench.run(self.passes[-1], self.options)  # only a finished model can be written
         except RuleError:
             return True
-        return self.bench.verify(self.options).status == "mismatch"
+        verdict = self.check()
+        return verdict is not None and verdict.status == "mismatch"
 
     def _replay(self, count: int) -> None:
         self.bench.restart()

@@ -35,7 +35,7 @@ def optimize_file(
         outcome = repair.optimize(bench, options, verify=checks is not None, tuning=tuning)
         if not outcome.is_publishable:
             return outcome, None
-        drafts = bench.write(keep_cached=False) if checks is None else bench.drafts
+        drafts = bench.drafts
         result_bytes = sum(file.stat().st_size for file in drafts)
         report = build_report(
             describe(bench.model), outcome, options, source_bytes=source_bytes, result_bytes=result_bytes
@@ -48,10 +48,6 @@ def optimize_file(
         for file in superseded:
             file.unlink(missing_ok=True)
         return outcome, report
-
-
-class _Uncomputable(ModelError):
-    """The result has a weight that cannot be computed."""
 
 
 class _DataFiles(dict[str, Path]):
@@ -86,11 +82,19 @@ class _LiveBench:
         self._is_untouched = False
         return pipeline.run_pass(self.model, pass_, options)
 
-    def verify(self, options: Options) -> Verdict:
+    def write(self, *, keep_cached: bool = False) -> Verdict | None:
+        self.progress("writing")
+        while self.drafts:
+            self.drafts.pop().unlink()
         try:
-            self.write(keep_cached=True)
-        except _Uncomputable as error:
-            return Verdict("mismatch", str(error))
+            self.drafts = save(self.model, self.draft, keep_cached=keep_cached)
+        except UNCOMPUTABLE_WEIGHT as error:
+            return Verdict("mismatch", f"the result cannot be written: {type(error).__name__}: {error}")
+        return None
+
+    def verify(self, options: Options) -> Verdict:
+        if unwritable := self.write(keep_cached=True):
+            return unwritable
         self.progress("verifying")
         from optimizer.verify import verify
 
@@ -102,16 +106,6 @@ class _LiveBench:
         self.progress(f"cutting out what {rule} breaks")
         self._is_untouched = False
         return reproduce(self.model, pass_, rule, options)
-
-    def write(self, *, keep_cached: bool) -> list[Path]:
-        self.progress("writing")
-        while self.drafts:
-            self.drafts.pop().unlink()
-        try:
-            self.drafts = save(self.model, self.draft, keep_cached=keep_cached)
-        except UNCOMPUTABLE_WEIGHT as error:
-            raise _Uncomputable(f"the result cannot be written: {type(error).__name__}: {error}") from error
-        return self.drafts
 
 
 @contextmanager

@@ -54,6 +54,10 @@ class CachedBench:
             self._drafts[self.state] = self._call(model.save, key, self.state)[0]
         return self._drafts[self.state]
 
+    def write(self) -> None:
+        """Snapshots hold computed weights, so one that fails has done so in its pass."""
+        self.draft()
+
     def verify(self, options: Options) -> Verdict:
         key = (self.draft().digest, options.input_shapes, self._verification_key())
         verdict, was_cached = self._call(model.verify, key, self.state, self._threads)

@@ -115,8 +115,10 @@ def test_a_pass_that_raises_between_rules(optimize_with):
     assert ([repair.rule for repair in outcome.repairs], outcome.is_publishable) == (["meddle"], True)
 
 
-def test_a_weight_that_fails_as_it_is_written(optimize_with):
-    (repair,) = optimize_with(spell_abs_as_max, add_uncomputable_weight).repairs
+@pytest.mark.parametrize("checks", [Checks(), None])
+def test_a_weight_that_fails_as_it_is_written(optimize_with, tmp_path, checks):
+    (repair,) = optimize_with(spell_abs_as_max, add_uncomputable_weight, checks=checks).repairs
+    assert verify(tmp_path / "in.onnx", tmp_path / "out.onnx").status == "verified"
     assert repair.rule == "add_uncomputable_weight"
     assert repair.reason.startswith("the result cannot be written: ValueError")
 
