@@ -254,3 +254,17 @@ def test_verify_follows_the_configuration():
     zoosmith("verify in.onnx out.onnx")
     Path("zoosmith.toml").write_text("custom_op_libraries = ['other.onnx.data']")
     assert "other.onnx.data" in error_of("verify in.onnx in.onnx", 1)
+
+
+def test_a_fraction_where_a_whole_number_belongs():
+    message = error_of("optimize in.onnx -o out.onnx --target ort-cpu --tuning-seconds 0.2", 2)
+    assert "'0.2' is not a valid whole number" in message
+
+
+@pytest.mark.parametrize("option", ["--threads", "--tuning-seconds"])
+def test_options_of_tuning_need_its_target(option, tmp_path, monkeypatch):
+    line = f"optimize in.onnx -o out.onnx {option} 1"
+    assert f"{option} has no effect without --target ort-cpu" in error_of(line, 2)
+    monkeypatch.setenv("ZOOSMITH_HOME", str(tmp_path / "home"))
+    Path("zoosmith.toml").write_text('target = "ort-cpu"\ntuning_seconds = 0')
+    assert json.loads(zoosmith(f"{line} --json").stdout)["options"]["target"] == "ort-cpu"

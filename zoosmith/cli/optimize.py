@@ -14,7 +14,7 @@ from optimizer.outcome import Outcome, Tuning
 from zoosmith import units
 from zoosmith.cli.configured import as_configured
 from zoosmith.cli.display import print_json, print_table, print_verdict, progress, say
-from zoosmith.cli.options import MODEL_FILE, check_options, json_option, optimizer_options
+from zoosmith.cli.options import MODEL_FILE, check_options, json_option, optimizer_options, typed_among
 
 
 def _file_to_write(_: click.Context, __: click.Parameter, given: str) -> Path:
@@ -38,6 +38,8 @@ def optimize(source: Path, out: Path, options: Options, no_verify: bool, checks:
     from optimizer.standalone import optimize_file
 
     options, no_verify, checks = as_configured(source, options, no_verify, checks)
+    if options.target != "ort-cpu" and (idle := typed_among("threads", "tuning_seconds")):
+        raise click.UsageError(f"--{idle[0].replace('_', '-')} has no effect without --target ort-cpu")
     try:
         with progress() as show:
             tuning = _tune(source, options, checks, show) if options.target == "ort-cpu" else None

@@ -23,6 +23,10 @@ MODEL_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _SIZES = re.compile(r"[\[(]?\s*(\d{1,10}(?:\s*[,x]\s*\d{1,10})*),?\s*[\])]?")
 
 
+class WholeNumber(click.IntRange):
+    name = "whole number"  # for errors, in which click would call 0.2 "not a valid integer range"
+
+
 def _sizes_by_name(__: click.Context, option: click.Parameter, given: tuple[str, ...]) -> dict[str, tuple[int, ...]]:
     found: dict[str, tuple[int, ...]] = {}
     for text in given:
@@ -85,7 +89,7 @@ def optimizer_options(command: Command) -> Command:
     @click.option(
         "--target", type=click.Choice(get_args(Target)), default="portable", help="What the result has to run on."
     )
-    @click.option("--opset", type=click.IntRange(min=1), metavar="N", help="Upgrade to this opset.")
+    @click.option("--opset", type=WholeNumber(min=1), metavar="N", help="Upgrade to this opset.")
     @click.option(
         "--skip", multiple=True, metavar="PASS_OR_RULE", callback=_passes_and_rules, help="Leave this out. Repeatable."
     )
@@ -95,14 +99,14 @@ def optimizer_options(command: Command) -> Command:
     @input_shape_option
     @click.option(
         "--threads",
-        type=click.IntRange(1, 1024),
+        type=WholeNumber(1, 1024),
         default=Options.threads,
         metavar="N",
-        help="For ort-cpu: tune for serving with this many.",
+        help="The threads to serve with, which ort-cpu tunes for and a zoo's results are timed with.",
     )
     @click.option(
         "--tuning-seconds",
-        type=click.IntRange(0, 86400),
+        type=WholeNumber(0, 86400),
         default=Options.tuning_seconds,
         metavar="S",
         help="For ort-cpu: the time budget a model.",
@@ -116,14 +120,17 @@ def optimizer_options(command: Command) -> Command:
     return with_options
 
 
+def typed_among(*names: str) -> list[str]:
+    source_of = click.get_current_context().get_parameter_source
+    return [name for name in names if source_of(name) is ParameterSource.COMMANDLINE]
+
+
 def as_overrides(options: Options, no_verify: bool, no_latency: bool = False) -> "Overrides":
     """Only what was typed, so that no default hides what zoosmith.toml says."""
     from infra.config import Overrides
 
-    source_of = click.get_current_context().get_parameter_source
-    typed = (name for name in ("target", "threads", "tuning_seconds") if source_of(name) is not ParameterSource.DEFAULT)
     given = Overrides(
-        **{name: getattr(options, name) for name in typed},
+        **{name: getattr(options, name) for name in typed_among("target", "threads", "tuning_seconds")},
         opset=options.opset,
         skip=sorted(options.skip),
         enable=sorted(options.enable),

@@ -15,13 +15,13 @@ from infra.errors import UsageError
 from infra.redaction import redact
 from zoosmith.cli.display import printable, say
 from zoosmith.cli.errors import outside_errors, prefect_errors
-from zoosmith.cli.options import config_option
+from zoosmith.cli.options import WholeNumber, config_option
 
 if TYPE_CHECKING:
     from flows.deployments import Deployment
     from infra.config import Config
 
-_PORT = click.IntRange(0, 65535)
+_PORT = WholeNumber(0, 65535)
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
