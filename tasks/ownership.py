@@ -7,6 +7,7 @@ from infra.storage import WritableStore
 from tasks.memory import recall, remember
 
 REMEDY = "choose another destination, or pass --replace"
+_STANDALONE = "optimize"  # that command names no zoo, and may have written over the only copy of its source
 
 
 def mark_of(source: str) -> dict[str, str]:
@@ -18,15 +19,15 @@ def remember_owner(cache: Cache, store: WritableStore, report: str, version: str
     remember(cache, _key(store, report, version), mark_of(source)["zoo"])
 
 
-def is_of_another_zoo(cache: Cache, store: WritableStore, report: str, version: str | None, source: str) -> bool:
-    """Each version of a report is read at most once. One that is damaged, or from `zoosmith optimize`, is nobody's."""
+def is_foreign_report(cache: Cache, store: WritableStore, report: str, version: str | None, source: str) -> bool:
+    """Each version of a report is read at most once. A damaged one is nobody's."""
     if version is None:
         return False
     owner = recall(cache, _key(store, report, version), str)
     if owner is None:
         try:
-            owner = str(json.loads(store.read(report) or b"")["zoo"])
-        except (ValueError, LookupError, TypeError):
+            owner = str(json.loads(store.read(report) or b"").get("zoo", _STANDALONE))
+        except (ValueError, AttributeError):
             owner = ""
         remember(cache, _key(store, report, version), owner)
     return owner not in ("", mark_of(source)["zoo"])

@@ -14,7 +14,7 @@ from infra.storage import Entry, Folder, WritableStore, open_store, open_writabl
 from optimizer.outcome import REPORT_SUFFIX
 from tasks.job import Job
 from tasks.memory import recall_published
-from tasks.ownership import REMEDY, is_of_another_zoo
+from tasks.ownership import REMEDY, is_foreign_report
 from tasks.request import Request, check_opsets, check_rule_names
 from tasks.standing import OPTIONS_FILE, check_same_options, read_standing, write_standing
 
@@ -47,7 +47,7 @@ def survey(request: Request, cache: Cache) -> Survey:
         results = {name: entry for name, entry in results.items() if not name.startswith(inner)}
     present = sorted(filter(is_model, sources))
     ours = [name for name in results if is_model(name) and name + REPORT_SUFFIX in results and request.selects(name)]
-    foreign = _of_other_zoos(request, destination, results, ours, cache)
+    foreign = _foreign_results(request, destination, results, ours, cache)
     removed = sorted(name for name in ours if name not in sources and name not in foreign)
     names = list(filter(request.selects, present))
     for glob in request.only:
@@ -64,7 +64,8 @@ def survey(request: Request, cache: Cache) -> Survey:
     if not request.replace:
         for name in (name for name in names if name in results):
             if name in foreign:
-                raise UsageError(f"{request.destination}/{name} is the result of another zoo; {REMEDY}")
+                maker = "another zoo or of `zoosmith optimize`"
+                raise UsageError(f"{request.destination}/{name} is the result of {maker}; {REMEDY}")
             if not _is_result(request, results, name, cache):
                 raise UsageError(f"{request.destination}/{name} is not a result, as it has no report; {REMEDY}")
             check_same_options(request, standing, name)
@@ -123,14 +124,14 @@ def _escaped(name: str) -> str:
     return os.fsencode(name).decode(errors="backslashreplace")
 
 
-def _of_other_zoos(
+def _foreign_results(
     request: Request, destination: WritableStore, results: dict[str, Entry], names: list[str], cache: Cache
 ) -> set[str]:
     """A zoo whose source is changed in the configuration keeps its results."""
 
     def is_foreign(name: str) -> bool:
         report = results[name + REPORT_SUFFIX]
-        return is_of_another_zoo(cache, destination, report.name, report.version, request.source)
+        return is_foreign_report(cache, destination, report.name, report.version, request.source)
 
     return set() if request.owns_destination else set(compress(names, cache.map(is_foreign, names)))
 

@@ -13,7 +13,7 @@ from optimizer.outcome import REPORT_SUFFIX
 from optimizer.report import Report, encode_report
 from tasks.job import Job, Published, Source
 from tasks.memory import recall_published, remember_published
-from tasks.ownership import REMEDY, is_of_another_zoo, mark_of, remember_owner
+from tasks.ownership import REMEDY, is_foreign_report, mark_of, remember_owner
 from tasks.workshop.fetching import check_unchanged
 
 _TRIES = 10
@@ -37,7 +37,7 @@ def publish(job: Job, source: Source, files: Mapping[str, Path], report: Report,
     for _ in range(_TRIES):
         versions = {name: store.version(name) for name in (job.name, report_name, *data_files)}
         check_unchanged(job, source)
-        if not job.takes_over and is_of_another_zoo(cache, store, report_name, versions[report_name], job.source):
+        if not job.takes_over and is_foreign_report(cache, store, report_name, versions[report_name], job.source):
             raise StorageError(f"{store.address}/{job.name} has become the result of another zoo; {REMEDY}")
         with suppress(Changed), open(files[job.file_name], "rb") as file:
             versions[report_name] = written = store.replace(

@@ -39,7 +39,7 @@ def test_a_zoo_does_not_replace_the_results_of_another(site, tmp_path, monkeypat
     write_model(tmp_path / "other/m.onnx", 3)
     for home in (site.home, tmp_path / "another-home"):
         monkeypatch.setenv("ZOOSMITH_HOME", str(home))
-        with pytest.raises(UsageError, match=r"m\.onnx is the result of another zoo; .* --replace"):
+        with pytest.raises(UsageError, match=r"m\.onnx is the result of another zoo .* --replace"):
             site.run("other")
     assert value_of(site.out / "m.onnx") == 1
     site.run("other", models=["m.onnx"], replace=True)
@@ -47,6 +47,18 @@ def test_a_zoo_does_not_replace_the_results_of_another(site, tmp_path, monkeypat
     (tmp_path / "zoosmith.toml").write_text("zoos.main = { source = 'zoo', destination = 'out' }")
     site.run("main")
     assert value_of(site.out / "m.onnx") == 1
+
+
+def test_nor_a_model_that_was_optimized_in_place(site):
+    write_model(site.zoo / "m.onnx", 1)
+    write_model(site.out / "n.onnx", 2)
+    site.command("optimize", site.out / "n.onnx", "-o", site.out / "n.onnx")
+    assert site.run()["removed"] == []
+
+    write_model(site.zoo / "n.onnx", 3)
+    with pytest.raises(UsageError, match=r"n\.onnx is the result of .*zoosmith optimize.* --replace"):
+        site.run()
+    assert value_of(site.out / "n.onnx") == 2
 
 
 def test_nor_one_that_arrives_during_its_run(site, bucket, relay):
