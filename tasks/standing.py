@@ -1,4 +1,4 @@
-"""The options that a destination was filled with, to which later runs are held."""
+"""The options that a zoo filled a destination with, to which its later runs are held."""
 
 import io
 import json
@@ -8,25 +8,27 @@ from pydantic import ValidationError
 from infra.config import Overrides
 from infra.errors import UsageError
 from infra.storage import WritableStore
-from tasks.ownership import REMEDY
+from tasks.ownership import REMEDY, mark_of
 from tasks.request import Request
 
-OPTIONS_FILE = ".zoosmith-options.json"
-"""In a destination that was filled with options of the run's own, and not just those of the configuration."""
+
+def options_file(source: str) -> str:
+    """In a destination that this zoo filled with options of the run's own, and not just those of the configuration."""
+    return f".zoosmith-options.{mark_of(source)['zoo']}.json"
 
 
-def read_standing(destination: WritableStore) -> Overrides:
+def read_standing(destination: WritableStore, source: str) -> Overrides:
     try:
-        return Overrides.model_validate_json(destination.read(OPTIONS_FILE) or b"{}")
+        return Overrides.model_validate_json(destination.read(options_file(source)) or b"{}")
     except ValidationError:
-        raise UsageError(f"{destination.address}/{OPTIONS_FILE} is damaged; delete it") from None
+        raise UsageError(f"{destination.address}/{options_file(source)} is damaged; delete it") from None
 
 
-def write_standing(destination: WritableStore, overrides: Overrides) -> None:
+def write_standing(destination: WritableStore, source: str, overrides: Overrides) -> None:
     if overrides.given:
-        destination.write(OPTIONS_FILE, io.BytesIO(json.dumps(overrides.given).encode()))
+        destination.write(options_file(source), io.BytesIO(json.dumps(overrides.given).encode()))
     else:
-        destination.delete(OPTIONS_FILE)
+        destination.delete(options_file(source))
 
 
 def check_same_options(request: Request, standing: Overrides, name: str) -> None:

@@ -4,6 +4,7 @@ import os
 import re
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import partial
 from itertools import compress
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from tasks.job import Job
 from tasks.memory import recall_published
 from tasks.ownership import REMEDY, is_foreign_report
 from tasks.request import Request, check_opsets, check_rule_names
-from tasks.standing import OPTIONS_FILE, check_same_options, read_standing, write_standing
+from tasks.standing import check_same_options, options_file, read_standing, write_standing
 
 _SAMPLE = re.compile(r"(?P<folder>.*/|)(?P<sample>test_data_set_[^/]*/input_[^/]*\.pb)", re.DOTALL)
 
@@ -31,11 +32,9 @@ class Survey:
     sources: dict[str, Entry]
     results: dict[str, Entry]
     standing: Overrides
-    """What the destination was filled with."""
-
-    @property
-    def is_first(self) -> bool:
-        return not any(map(is_model, self.results))
+    """What this zoo filled the destination with."""
+    is_first: bool
+    """The destination holds no model but those of other zoos."""
 
 
 def survey(request: Request, cache: Cache) -> Survey:
@@ -47,7 +46,8 @@ def survey(request: Request, cache: Cache) -> Survey:
         results = {name: entry for name, entry in results.items() if not name.startswith(inner)}
     present = sorted(filter(is_model, sources))
     ours = [name for name in results if is_model(name) and name + REPORT_SUFFIX in results and request.selects(name)]
-    foreign = _foreign_results(request, destination, results, ours, cache)
+    is_foreign = partial(_is_foreign, request, destination, results, cache)
+    foreign = set(compress(ours, cache.map(is_foreign, ours)))
     removed = sorted(name for name in ours if name not in sources and name not in foreign)
     names = list(filter(request.selects, present))
     for glob in request.only:
@@ -60,7 +60,7 @@ def survey(request: Request, cache: Cache) -> Survey:
     if inner is not None and (name := next((name for name in names if name.startswith(inner)), None)):
         raise UsageError(f"the result of {name} would land among the sources; choose another destination")
 
-    standing = read_standing(destination) if OPTIONS_FILE in results else Overrides()
+    standing = read_standing(destination, request.source) if options_file(request.source) in results else Overrides()
     if not request.replace:
         for name in (name for name in names if name in results):
             if name in foreign:
@@ -85,18 +85,18 @@ def survey(request: Request, cache: Cache) -> Survey:
         if name == _escaped(name)
     ]
     misnamed = [_escaped(name) for name in names if name != _escaped(name)]
-    found = Survey(jobs, removed, misnamed, sources, results, standing)
-    if found.is_first:
+    is_first = all(map(is_foreign, filter(is_model, results)))
+    if is_first:
         destination.check_writable(job.name for job in jobs)
-    return found
+    return Survey(jobs, removed, misnamed, sources, results, standing, is_first)
 
 
 def adopt_options(request: Request, found: Survey) -> None:
-    """A run that fills a destination, or all of it anew, sets the options that later runs are held to."""
+    """A run that fills a destination, or all of it anew, sets the options that its zoo's later runs are held to."""
     is_other = request.overrides.given != found.standing.given
-    takes_all = not request.only and (request.replace or OPTIONS_FILE in found.results)
+    takes_all = not request.only and (request.replace or options_file(request.source) in found.results)
     if is_other and (found.is_first or takes_all):
-        write_standing(open_writable(request.destination), request.overrides)
+        write_standing(open_writable(request.destination), request.source, request.overrides)
 
 
 def _list_sources(request: Request) -> dict[str, Entry]:
@@ -124,16 +124,14 @@ def _escaped(name: str) -> str:
     return os.fsencode(name).decode(errors="backslashreplace")
 
 
-def _foreign_results(
-    request: Request, destination: WritableStore, results: dict[str, Entry], names: list[str], cache: Cache
-) -> set[str]:
+def _is_foreign(
+    request: Request, destination: WritableStore, results: dict[str, Entry], cache: Cache, name: str
+) -> bool:
     """A zoo whose source is changed in the configuration keeps its results."""
-
-    def is_foreign(name: str) -> bool:
-        report = results[name + REPORT_SUFFIX]
-        return is_foreign_report(cache, destination, report.name, report.version, request.source)
-
-    return set() if request.owns_destination else set(compress(names, cache.map(is_foreign, names)))
+    report = results.get(name + REPORT_SUFFIX)
+    if report is None or request.owns_destination:
+        return False
+    return is_foreign_report(cache, destination, report.name, report.version, request.source)
 
 
 def _is_result(request: Request, results: dict[str, Entry], name: str, cache: Cache) -> bool:

@@ -30,6 +30,20 @@ def test_a_run_with_other_options_replaces_nothing_unless_told_to(site):
         site.run()
 
 
+def test_zoos_that_share_a_destination_are_each_held_to_their_own_options(site, tmp_path):
+    write_model(site.zoo / "m.onnx")
+    write_model(tmp_path / "other/n.onnx")
+    site.run()
+    site.run("other", opset=18)
+
+    with pytest.raises(UsageError, match="opset = 18"):
+        site.run("other")
+    with pytest.raises(UsageError, match="opset = null"):
+        site.run(opset=18)
+    assert cached(site.run()) == {"m.onnx"}
+    assert cached(site.run("other", opset=18)) == {"n.onnx"}
+
+
 def test_a_zoo_does_not_replace_the_results_of_another(site, tmp_path, monkeypatch):
     write_model(site.zoo / "m.onnx", 1)
     write_model(tmp_path / "other/n.onnx", 2)
