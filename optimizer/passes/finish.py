@@ -2,7 +2,7 @@
 
 import itertools
 
-from onnx import ValueInfoProto
+from onnx import ValueInfoProto, helper
 
 from optimizer.files.encode import encode_alone
 from optimizer.ir import Graph, Model, Node, Value
@@ -25,6 +25,7 @@ def finish(rewriter: Rewriter) -> None:
     for graph in list(model.graph.graphs()):
         _give_outputs_own_values(rewriter, graph, taken)
         _drop_annotations_of_lost_values(graph)
+    _annotate_widths_for_attention(model)
     if rewriter.options.input_shapes:
         for value, declaration in zip(model.graph.outputs, model.graph.shell.output):
             _declare_static_sizes(value, declaration)
@@ -67,6 +68,21 @@ def _drop_annotations_of_lost_values(graph: Graph) -> None:
         for index in reversed(range(len(annotations))):
             if annotations[index].name not in names:
                 del annotations[index]
+
+
+def _annotate_widths_for_attention(model: Model) -> None:
+    """Where ONNX cannot infer the width of a 3-D Attention's values, it takes that of the result for 0."""
+    values = (value for node in model.order if node.op == "Attention" for value in node.inputs[2:3] if value)
+    for value in dict.fromkeys(values):
+        if value.producer is None or value.dims is None or value.rank != 3 or not isinstance(value.dims[2], int):
+            continue
+        graph = value.producer.graph
+        if declarations := [each for output, each in zip(graph.outputs, graph.shell.output) if output is value]:
+            for declaration in declarations:
+                _declare_static_sizes(value, declaration)
+        else:
+            shape = None, None, value.size(2)
+            graph.shell.value_info.append(helper.make_tensor_value_info(value.name, value.dtype, shape))
 
 
 def _declare_static_sizes(value: Value, declaration: ValueInfoProto) -> None:

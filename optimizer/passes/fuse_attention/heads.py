@@ -47,6 +47,8 @@ def join_heads(build: Builder, node: Node, attention: Node, query: Value, key: V
     operands = (query, key, value)
     if sum(map(_joins_for_free, operands)) < 2:
         return None
+    if not isinstance(value.shape[-1], int):
+        return None  # ONNX would infer a width of 0
     joined = [_joined(build, operand) for operand in operands]
     result = build.like(attention, *joined, q_num_heads=query.size(1), kv_num_heads=key.size(1))
     return reshape(build, result, node.output.shape)

@@ -133,6 +133,8 @@ def fuse_attention_scores(build: Builder, weights: Node, softmax: Node, logits: 
     (query, query_scale), (keys, key_scale) = map(_unscaled, product)
     if not query.rank == keys.rank == value.rank == rank or not _has_same_heads(query, keys, value):
         return None
+    if rank == 3 and not isinstance(value.shape[-1], int):
+        return None  # ONNX would infer a width of 0
 
     masks = biases + [_additive(build, fill) for fill in fills]
     is_just_causal = len(masks) == 1 and is_causal(masks[0]) and covers(masks[0], logits)

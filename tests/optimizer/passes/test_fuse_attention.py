@@ -102,3 +102,18 @@ def test_queries_keys_and_values_of_one_projection_become_a_split():
         o = Attention(q, k, v)  t = Transpose<perm=[0,2,1,3]>(o)  y = Reshape(t, width) }"""
     numbers = {f"i{number}": np.int64(number) for number in range(3)}
     assert optimize(text, parts=[0, 0, 3, 2, 4], **C, **numbers).ops == ["Split", "Attention"]
+
+
+SCORED = "t = Transpose<perm=[0,2,1]>(x)  s = MatMul(x, t)  p = Softmax(s)  o = MatMul(p, v)"
+
+
+@pytest.mark.parametrize("outputs", ["", ", float[?,?,?] v"])
+def test_onnx_is_told_the_width_of_values_that_it_cannot_infer(outputs):
+    text = f"""(float[N,S,8] x, float[1] u) => (float[?,?,?] y {outputs}) {{
+        size = Shape(x)  v = Expand(u, size)  {SCORED}  y = MatMul(o, w) }}"""
+    assert "Attention" in optimize(text, 23, w=(8, 3)).ops
+
+
+def test_values_of_a_dynamic_width_are_not_given_to_a_flat_attention():
+    text = f"(float[N,S,8] x, float[N,S,W] v) => (float[?,?,?] y) {{ {SCORED}  y = Add(o, v) }}"
+    assert "Attention" not in optimize(text, 23).ops
