@@ -155,12 +155,13 @@ def rank_sum_test(samples: Sequence[float], others: Sequence[float]) -> float:
 
 
 @cache
-def cpu_name() -> str:
-    """Machines with the same name share their measurements."""
-    info = Path("/proc/cpuinfo")
+def cpu_name(info: Path = Path("/proc/cpuinfo")) -> str:
+    """Machines with the same name share their measurements. Virtual ones hide their generation in the numbers."""
     lines = info.read_text().splitlines() if info.exists() else []
-    names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
-    return next(names, platform.processor() or platform.machine())
+    facts = {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in lines)}
+    name = facts.get("model name") or platform.processor() or platform.machine()
+    numbers = [f"{key} {facts[key]}" for key in ("cpu family", "model", "CPU implementer", "CPU part") if key in facts]
+    return ", ".join([name, *numbers])
 
 
 def _ratios(trial: Trial) -> list[float]:

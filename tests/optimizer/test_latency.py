@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import pytest
 
-from optimizer.latency import alternate, is_slower, measure, rank_sum_test, signed_rank_test
+from optimizer.latency import alternate, cpu_name, is_slower, measure, rank_sum_test, signed_rank_test
 from tests.models import parse
 
 
@@ -108,3 +108,12 @@ def test_each_trial_keeps_the_models_apart(tmp_path):
     trials = measure(tmp_path / "light", tmp_path / "heavy", {"x": np.ones((200, 200), np.float32)})
     assert len(trials) == 2
     assert all(min(light) < min(heavy) for light, heavy in trials)
+
+
+@pytest.mark.parametrize(
+    "text", ["cpu family\t: {}\nmodel\t\t: 1\nmodel name\t: AMD EPYC\n", "CPU implementer\t: 0x41\nCPU part\t: {}\n"]
+)
+def test_generations_of_a_cpu_have_different_names(tmp_path, text):
+    for name, number in (("old", 25), ("alike", 25), ("new", 26)):
+        (tmp_path / name).write_text(text.format(number) + f"cpu MHz\t\t: {len(name)}000\n")
+    assert cpu_name(tmp_path / "old") == cpu_name(tmp_path / "alike") != cpu_name(tmp_path / "new")
