@@ -14,7 +14,7 @@ READS = ("input_shapes",)
 
 @sweep
 def finish(rewriter: Rewriter) -> None:
-    """Give outputs their names back, and note on each upgraded node what it was."""
+    """Give outputs their names back, declare sizes that ONNX needs, and note on each upgraded node what it was."""
     model = rewriter.model
     values = [value for node in model.order for value in (*node.inputs, *node.outputs) if value is not None]
     rightful = dict(zip(model.output_names, model.graph.outputs))

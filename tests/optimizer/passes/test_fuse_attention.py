@@ -117,3 +117,9 @@ def test_onnx_is_told_the_width_of_values_that_it_cannot_infer(outputs):
 def test_values_of_a_dynamic_width_are_not_given_to_a_flat_attention():
     text = f"(float[N,S,8] x, float[N,S,W] v) => (float[?,?,?] y) {{ {SCORED}  y = Add(o, v) }}"
     assert "Attention" not in optimize(text, 23).ops
+
+
+def test_heads_of_a_dynamic_size_stay_apart():
+    text = HEADS.replace("float[N,S,8] c", "float[N,S,2,W] c").replace("Reshape(c, heads)", "Identity(c)")
+    result = optimize(text.replace("N,S", "2,3"), **C | {"width": [0, 0, -1]})
+    assert not result.fired["join_heads"]
