@@ -14,6 +14,8 @@ class Options:
     skip: frozenset[str] = frozenset()
     """Names of passes and rules."""
     input_shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    equal_dims: frozenset[str] = frozenset()
+    """The user's word that input dimensions are equal: each is a name that they share, or several joined by `=`."""
     enable: frozenset[str] = frozenset()
     """Names of rules that are off by default."""
     threads: int = 1
