@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from optimizer.errors import NotKnown
-from optimizer.ir import Node, Value
+from optimizer.ir import Node, Value, dims
+from optimizer.ir.operators import ELEMENTWISE, NORMALIZING
 from optimizer.ir.settings import UNBOUNDED, Window
 from optimizer.rewrite import Builder
 from optimizer.shapes.resize import resize_request
@@ -42,6 +43,16 @@ def cropped(build: Builder, image: Value, crops: Sequence[int], axes: Sequence[i
     """`crops` are ordered like a convolution's pads."""
     ends = [-crop or UNBOUNDED for crop in crops[2:]]
     return build.Slice(image, starts=crops[:2], ends=ends, axes=axes) if any(crops) else image
+
+
+def has_pixels(image: Value, reach: int = 6) -> bool:
+    """Whether no spatial axis is ever empty. The runtime's convolutions refuse to make such an image."""
+    if all(map(dims.is_positive, image.shape[2:])):
+        return True
+    if node := image.made_by("BatchNormalization", "Concat", "PRelu", *ELEMENTWISE, *NORMALIZING):
+        alike = (value for value in node if value.dims and value.dims[2:] == image.shape[2:])
+        return reach > 0 and any(value.rank == image.rank and has_pixels(value, reach - 1) for value in alike)
+    return image.made_by("Conv") is not None
 
 
 def is_pointwise(conv: Node) -> bool:

@@ -7,6 +7,7 @@ from optimizer.errors import NotKnown
 from optimizer.ir import Dim, Node, Shape, Value, dims
 from optimizer.ir.dims import Atom, Expr
 from optimizer.rewrite import Builder
+from optimizer.shapes.layout import copied_if_zero
 
 
 class Target(IntEnum):
@@ -38,7 +39,8 @@ def reshape(build: Builder, x: Value, shape: Sequence[Dim], *formers: Node, up_t
     if up_to == Target.CONSTANT:
         raise NotKnown
     for former in reshapes:
-        if former.output.dims == shape and all(entry not in (None, 0) for entry in former[1].partial_entries):
+        listed = zip(former[1].partial_entries, shape)
+        if former.output.dims == shape and all(entry != 0 and entry in (dim, -1) for entry, dim in listed):
             return _with_target(build, x, former[1])
     for former in reshapes:
         concat = former[1].made_by("Concat")
@@ -78,7 +80,7 @@ def never_zero(reshapes: Sequence[Node]) -> set[Atom]:
         for node in reshapes
         if node.output.dims and -1 in (entries := node[1].partial_entries)
         for dim, entry in zip(node.output.dims, entries)
-        if entry != -1 and isinstance(dim, Expr) and len(dim.terms) == 1
+        if entry != -1 and isinstance(dim, Expr) and len(dim.terms) == 1 and not node.get("allowzero")
         for atom in dims.atoms(dim)
     }
 
@@ -89,7 +91,10 @@ def _is_positive(dim: Dim, positive: Collection[Atom]) -> bool:
 
 def _with_target(build: Builder, x: Value, target: Value) -> Value:
     # A computed 0 must not copy a dimension of what is now another input.
-    can_say_so = build.opset >= 14 and all(dims.at_most(0, entry) for entry in target.entries)
+    entries = target.entries
+    can_say_so = build.opset >= 14 and all(dims.at_most(0, entry) for entry in entries)
+    if not can_say_so and any(copied_if_zero(entries, axis, x.dims) != entry for axis, entry in enumerate(entries)):
+        raise NotKnown
     return build.Reshape(x, target, allowzero=can_say_so or None)
 
 

@@ -6,7 +6,7 @@ from optimizer.errors import NotKnown
 from optimizer.ir import Array, Node, Value, dtypes
 from optimizer.rewrite import Builder
 
-# Within this, a factor takes no plausible single-precision weight out of range, so the weight need not be read yet.
+# Within this, a factor takes no plausible weight out of range, so a large one need not be read yet.
 _HARMLESS_FACTOR = 1e12
 
 
@@ -20,10 +20,10 @@ def own_weight(node: Node, index: int = 1) -> Value:
 def scaled(build: Builder, weight: Value, factors: Array) -> Value:
     if (factors == 1).all():
         return weight
-    if weight.dtype == dtypes.FLOAT16 or np.abs(factors).max() > _HARMLESS_FACTOR:
+    if weight.dtype == dtypes.FLOAT16 or weight.data.is_pooled or np.abs(factors).max() > _HARMLESS_FACTOR:
         return stored(build, weight.array * factors, weight.dtype)
     narrowed = factors.astype(dtypes.to_numpy(weight.dtype))
-    return build.derive(lambda array: array * narrowed, weight)
+    return build.derive(np.errstate(over="raise")(lambda array: array * narrowed), weight)
 
 
 def stored(build: Builder, exact: Array, dtype: int) -> Value:

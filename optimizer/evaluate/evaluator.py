@@ -11,6 +11,7 @@ from optimizer.evaluate.kernels import ARITHMETIC, MOVING, TRANSCENDENTAL, Kerne
 from optimizer.files.encode import encode_alone, encode_tensor
 from optimizer.ir import Node, Tensor, dtypes
 from optimizer.ir.constants import constant_data
+from optimizer.ir.sensitivity import Sensitivity
 from optimizer.ir.tensor import ArrayTensor, derive
 
 _RUNTIME_LIMIT_BYTES = 32 << 20  # the runtime holds several copies of what it is given
@@ -57,7 +58,8 @@ def _kernel_for(node: Node) -> Kernel | None:
         limits, source = np.iinfo(dtypes.to_numpy(node.output.dtype)), node[0].array.astype(np.float64)
         if not ((source > limits.min - 1) & (source < limits.max + 1)).all():
             raise NotKnown  # undefined, so it depends on the machine
-    if op in TRANSCENDENTAL and node.output.dtype in dtypes.FLOATS:
+    # The runtime's own may be off in the last digit, as the model's steps then expect.
+    if op in TRANSCENDENTAL and node.output.dtype in dtypes.FLOATS and not Sensitivity().reaches_step(node.output):
         return TRANSCENDENTAL[op]
     return MOVING.get(op) or ARITHMETIC.get(op)
 

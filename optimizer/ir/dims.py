@@ -5,8 +5,10 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import reduce
 from typing import TypeAlias
+from urllib.parse import quote
 
 import xxhash
 
@@ -14,6 +16,7 @@ import xxhash
 _MAX_TERMS = 16
 _MAX_DEPTH = 6
 _MAX_TEXT = 80
+_LARGEST = 2**63 - 1
 _PLACEHOLDER = re.compile(r"\W*|-1|none|null|dyn|dynamic|unk|unknown", re.IGNORECASE)
 
 
@@ -23,12 +26,15 @@ class Atom(str):
     kind: str
     args: tuple["Dim", ...]
     depth: int
+    least: int
+    most: float
 
     @staticmethod
     def make(text: str, kind: str, args: tuple["Dim", ...] = ()) -> "Atom":
         atom = Atom(text)
         atom.kind, atom.args = kind, args
         atom.depth = 1 + max((inner.depth for arg in args for inner in atoms(arg)), default=0)
+        atom.least, atom.most = _bounds_of(kind, args)
         return atom
 
 
@@ -86,8 +92,23 @@ Shape: TypeAlias = tuple[Dim, ...]
 
 
 def named(name: str) -> Expr:
-    """The dimension that the model's inputs call `name`."""
-    return _of(Atom.make(name if name.isidentifier() else repr(name), "named"))
+    """A dimension of the model's inputs."""
+    return _of(Atom.make(quote(name, safe=":"), "named"))
+
+
+def bounded(atom: Atom, least: int = 0, most: int | None = None) -> Expr:
+    """A dimension of the inputs, once the model is known to fail outside these bounds."""
+    bounds = max(least, atom.least), int(min(atom.most, _LARGEST if most is None else most))
+    return _of(Atom.make(f"{_stem(atom)}[{bounds[0]}:{bounds[1] if bounds[1] < _LARGEST else ''}]", "bounded", bounds))
+
+
+def one_or(atom: Atom, other: Dim) -> Expr:
+    """A dimension of the inputs, once the model is known to fail unless it is 1 or `other`."""
+    return _of(Atom.make(f"{_stem(atom)}[1|{other}]", "one_or", (other,)))
+
+
+def _stem(atom: Atom) -> str:
+    return atom.partition("[")[0]
 
 
 def is_placeholder(name: str) -> bool:
@@ -119,13 +140,17 @@ def at_most(a: Dim, b: Dim) -> bool:
     """Whether a <= b in every run."""
     if isinstance(a, int) and isinstance(b, int):
         return a <= b
-    if all(coefficient >= 0 for _, coefficient in _terms(b - a)):
+    if _least(b - a) >= 0:
         return True
     return (
-        any(at_most(arg, b) for arg in _args(a, "min"))
-        or any(at_most(a, arg) for arg in _args(b, "max"))
-        or (bool(args := _args(b, "min")) and all(at_most(a, arg) for arg in args))
+        any(at_most(arg, b) for arg in operands(a, "min"))
+        or any(at_most(a, arg) for arg in operands(b, "max"))
+        or (bool(args := operands(b, "min")) and all(at_most(a, arg) for arg in args))
     )
+
+
+def is_positive(dim: Dim) -> bool:
+    return at_most(1, dim)
 
 
 def minimum(a: Dim, b: Dim) -> Dim | None:
@@ -144,8 +169,11 @@ def maximum(a: Dim, b: Dim) -> Dim | None:
     return _apply("max", sorted((a, b), key=repr)) if at_most(0, a) or at_most(0, b) else None
 
 
-def floor_divide(a: Dim, divisor: int) -> Dim:
-    """floor(a / divisor), for a positive divisor."""
+def floor_divide(a: Dim, divisor: Dim) -> Dim:
+    """floor(a / divisor), for a positive divisor. If that is not a number, `a` must not be negative."""
+    if not isinstance(divisor, int):
+        exact = divide_exactly(a, divisor)
+        return _apply("floor", (a, divisor)) if exact is None else exact
     if isinstance(a, int):
         return a // divisor
     whole = _collect((m, c // divisor) for m, c in a.terms)
@@ -153,9 +181,8 @@ def floor_divide(a: Dim, divisor: int) -> Dim:
     if isinstance(rest, int):
         return whole
     offset = dict(rest.terms).get((), 0)
-    if inner := _args(rest - offset, "floor"):
+    if inner := operands(rest - offset, "floor"):
         numerator, denominator = inner
-        assert isinstance(denominator, int)
         return whole + floor_divide(numerator + offset * denominator, denominator * divisor)
     common = math.gcd(divisor, *(c for m, c in rest.terms if m))
     return whole + _apply("floor", (_collect((m, c // common) for m, c in rest.terms), divisor // common))
@@ -174,10 +201,10 @@ def divide_exactly(a: Dim, b: Dim) -> Dim | None:
     if isinstance(a, int):
         return 0 if a == 0 else a // b if isinstance(b, int) and a % b == 0 else None
     lead, lead_coefficient = max(_terms(b), key=_graded)
-    quotient: Dim = 0
+    found: Dim = 0
     for _ in range(_MAX_TERMS + 1):
         if a == 0:
-            return quotient
+            return found
         monomial, coefficient = max(_terms(a), key=_graded)
         rest = list(monomial)
         for atom in lead:
@@ -187,8 +214,27 @@ def divide_exactly(a: Dim, b: Dim) -> Dim | None:
         if coefficient % lead_coefficient:
             return None
         term = _collect([(tuple(rest), coefficient // lead_coefficient)])
-        quotient, a = quotient + term, a - term * b
+        found, a = found + term, a - term * b
     return None
+
+
+def quotient(a: Dim, b: Dim) -> Dim | None:
+    """a / b, in the runs where that leaves no remainder."""
+    if (exact := divide_exactly(a, b)) is not None or b == 0 or (isinstance(a, int) and isinstance(b, int)):
+        return exact
+    return floor_divide(a, b) if isinstance(b, int) else _apply("quotient", (a, b))
+
+
+def unless_zero(a: Dim, otherwise: Dim) -> Dim:
+    if a == 0:
+        return otherwise
+    return a if is_positive(a) or is_zero_with(otherwise, a) else _apply("unless_zero", (a, otherwise))
+
+
+def one_of(choices: Iterable[Dim]) -> Dim:
+    """The size that a Concat gives an axis on which its parts agree, unless some are empty."""
+    members = {member for choice in choices for member in operands(choice, "one_of") or (choice,)}
+    return members.pop() if len(members) == 1 else _apply("one_of", sorted(members, key=repr))
 
 
 def broadcast(a: Dim, b: Dim) -> Dim:
@@ -199,15 +245,124 @@ def broadcast(a: Dim, b: Dim) -> Dim:
         return b
     if isinstance(a, int) or isinstance(b, int):
         return a if isinstance(a, int) else b
-    members = {*(_args(a, "broadcast") or (a,)), *(_args(b, "broadcast") or (b,))}
-    members -= {member for member in members if _is_prefix_of_any(member, members)}
+    members = broadcast_members(a) | broadcast_members(b)
+    members -= {member for member in members if _is_implied(member, members)}
     return members.pop() if len(members) == 1 else _apply("broadcast", sorted(members, key=repr))
 
 
-def _is_prefix_of_any(dim: Dim, others: set[Dim]) -> bool:
+def broadcast_members(dim: Dim) -> set[Dim]:
+    return set(operands(dim, "broadcast") or (dim,))
+
+
+def _is_implied(dim: Dim, members: set[Dim]) -> bool:
+    """Whether it is 1 or what other members broadcast to, in each run that succeeds."""
     # min(512, n) beside n, as when position embeddings are cut to length: it is n, or 1, or the run fails.
-    args = _args(dim, "min")
-    return any(arg in others for arg in args) and any(isinstance(arg, int) for arg in args)
+    cut = operands(dim, "min")
+    bounds = [arg for arg, limit in zip(cut, cut[::-1]) if is_positive(limit)]
+    return any(broadcast_members(other) <= members for other in (*bounds, *operands(dim, "one_or")))
+
+
+def operands(dim: Dim, kind: str) -> tuple[Dim, ...]:
+    """Empty unless the dimension is an atom of this kind."""
+    atom = dim.atom if isinstance(dim, Expr) else None
+    return atom.args if atom is not None and atom.kind == kind else ()
+
+
+def factors(dim: Dim) -> list[Dim]:
+    """Those that are not numbers. A sum is one factor."""
+    if isinstance(dim, int):
+        return []
+    return [dim] if len(dim.terms) > 1 else list(map(_of, atoms(dim)))
+
+
+def is_zero_with(dim: Dim, other: Dim) -> bool:
+    """Whether `dim` is 0 in every run in which `other` is."""
+    ours = _zeroing(dim)
+    return all(is_positive(factor) or _zeroes(factor, ours) for factor in factors(other))
+
+
+def _zeroing(dim: Dim) -> set[Dim]:
+    """Dimensions that cannot be 0 without this one."""
+    inner = (arg for factor in factors(dim) for kind in ("broadcast", "min") for arg in operands(factor, kind))
+    return {*factors(dim)}.union(*map(_zeroing, inner))
+
+
+def _zeroes(dim: Dim, zeroing: set[Dim]) -> bool:
+    members = operands(dim, "broadcast")
+    return dim in zeroing or (bool(members) and all(is_positive(each) or each in zeroing for each in members))
+
+
+def leaves(dim: Dim) -> Iterator[Atom]:
+    """The atoms that are not computed from others, among them the dimensions of the inputs."""
+    for atom in atoms(dim):
+        if atom.kind not in _CONSTRUCTORS:
+            yield atom
+        yield from (leaf for arg in atom.args for leaf in leaves(arg))
+
+
+def substitute(dim: Dim, replacements: Mapping[Atom, Dim]) -> Dim:
+    """With a number for each leaf, this evaluates the dimension."""
+    if isinstance(dim, int):
+        return dim
+    total: Dim = 0
+    for monomial, coefficient in dim.terms:
+        total += coefficient * product(_substitute_atom(atom, replacements) for atom in monomial)
+    return total
+
+
+def _substitute_atom(atom: Atom, replacements: Mapping[Atom, Dim]) -> Dim:
+    if atom in replacements:
+        return replacements[atom]
+    args = tuple(substitute(arg, replacements) for arg in atom.args)
+    if args == atom.args:
+        return _of(atom)
+    if atom.kind == "one_or":
+        return one_or(atom, args[0])
+    rebuilt = _CONSTRUCTORS[atom.kind](*args)
+    return _of(atom) if rebuilt is None else rebuilt
+
+
+_CONSTRUCTORS: dict[str, Callable[..., Dim | None]] = {
+    "broadcast": lambda *members: reduce(broadcast, members),
+    "floor": floor_divide,
+    "max": maximum,
+    "min": minimum,
+    "one_of": lambda *choices: one_of(choices),
+    "quotient": quotient,
+    "unless_zero": unless_zero,
+}
+
+
+def _least(dim: Dim) -> float:
+    if isinstance(dim, int):
+        return dim
+    total: float = 0
+    for monomial, coefficient in dim.terms:
+        term: float = coefficient
+        for atom in monomial:
+            term *= atom.least if coefficient > 0 else atom.most
+        total += 0 if math.isnan(term) else term  # 0 times no bound
+    return total
+
+
+def _bounds_of(kind: str, args: tuple[Dim, ...]) -> tuple[int, float]:
+    least, most = [int(max(_least(arg), 0)) for arg in args], [-_least(-arg) for arg in args]
+    match kind:
+        case "bounded":
+            return least[0], most[1] if most[1] < _LARGEST else math.inf
+        case "max":
+            return max(least), max(most)
+        case "min":
+            return min(least), min(most)
+        case "broadcast" | "one_of":
+            return min(least), max(most)
+        case "floor" if isinstance(args[1], int):
+            return least[0] // args[1], most[0] / args[1]
+        case "one_or" | "quotient":
+            return min(least[0], 1), max(most[0], 1)
+        case "unless_zero":
+            return min(least[1], 1), max(most)
+    return 0, math.inf
 
 
 def _graded(term: tuple[Monomial, int]) -> tuple[int, Monomial]:
@@ -220,11 +375,6 @@ def _terms(dim: Dim) -> Terms:
 
 def _of(atom: Atom) -> Expr:
     return Expr((((atom,), 1),))
-
-
-def _args(dim: Dim, kind: str) -> tuple[Dim, ...]:
-    atom = dim.atom if isinstance(dim, Expr) else None
-    return atom.args if atom is not None and atom.kind == kind else ()
 
 
 def _apply(kind: str, args: Iterable[Dim]) -> Expr:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from optimizer.errors import NotKnown
 from optimizer.ir.dims import Dim, Shape
-from optimizer.ir.graph import Node
+from optimizer.ir.graph import Node, Value
 
 UNBOUNDED = 10**9
 """Exporters write this, or more, for "to the end". No single dimension is taken to exceed it."""
@@ -91,6 +91,10 @@ def pad_amounts(node: Node) -> tuple[list[Dim | None], list[Dim | None]]:
     return before, after
 
 
+def kernel_of(convolution: Node) -> Value:
+    return convolution[3 if convolution.op == "QLinearConv" else 1]
+
+
 class Window(NamedTuple):
     """How a convolution or a pool moves over the spatial axes."""
 
@@ -102,7 +106,7 @@ class Window(NamedTuple):
 
     @staticmethod
     def of(node: Node) -> "Window":
-        kernel = tuple(node.get("kernel_shape") or node[1].static_shape[2:])
+        kernel = tuple(node.get("kernel_shape") or kernel_of(node).static_shape[2:])
         ones, no_pads = (1,) * len(kernel), (0,) * (2 * len(kernel))
         pads = {"NOTSET": node.get("pads") or no_pads, "VALID": no_pads}.get(node.get("auto_pad") or "NOTSET")
         return Window(kernel, node.get("strides") or ones, node.get("dilations") or ones, pads)

@@ -59,6 +59,15 @@ class Tensor(ABC):
             for start in range(0, len(array), rows):
                 yield _bytes_of(np.ascontiguousarray(array[start : start + rows].copy(order="K")))
 
+    def sample(self, count: int) -> Array:
+        """Some entries from the middle, which are the same however the data is held. Not for packed types."""
+        start = max(math.prod(self.shape) - count, 0) // 2
+        return self._entries(start, min(count, math.prod(self.shape)))
+
+    def _entries(self, start: int, count: int) -> Array:
+        entries: Array = self.array().flat[start : start + count]
+        return entries
+
     def identity(self) -> tuple[int, tuple[int, ...], object]:
         """Equal for tensors that can stand in for one another. Holds all the data."""
         data = tuple(self.array().flat) if self.dtype == dtypes.STRING else b"".join(self.chunks())
@@ -117,6 +126,10 @@ class StoredTensor(Tensor):
     def chunks(self) -> Iterator[Chunk]:
         for start in range(0, self.nbytes, _CHUNK_BYTES):
             yield self.read(start, min(_CHUNK_BYTES, self.nbytes - start))
+
+    def _entries(self, start: int, count: int) -> Array:
+        dtype = dtypes.to_numpy(self.dtype)
+        return np.frombuffer(self.read(start * dtype.itemsize, count * dtype.itemsize), dtype)
 
     def read(self, start: int, length: int) -> memoryview:
         # Not mapped: a file that is cut short would kill the process. numpy's buffers come in huge pages.

@@ -9,6 +9,8 @@ from optimizer.evaluate.cones import cone_of, evaluate_cone, freed_bytes, output
 from optimizer.ir import Node, Value
 from optimizer.rewrite import Builder, rule
 
+EXACT = True
+
 _SLACK_BYTES = 512  # about what a few nodes and their names take in the file
 
 

@@ -69,7 +69,11 @@ def fuse_celu(build: Builder, x: Value, alpha: Value, inverse: Value | None = No
     return build.Celu(x, alpha=factor)
 
 
-@rule(op.Max(x, alpha * x) | op.Where(op.Greater(x, 0) | op.GreaterOrEqual(x, 0), x, alpha * x), dtypes=SINGLE_OR_HALF)
+@rule(
+    op.Max(x, alpha * x) | op.Where(op.Greater(x, 0) | op.GreaterOrEqual(x, 0), x, alpha * x),
+    dtypes=SINGLE_OR_HALF,
+    exact=True,
+)
 def fuse_leaky_relu(build: Builder, x: Value, alpha: Value) -> Value | None:
     """max(x, a x) is LeakyRelu(x), for a between 0 and 1."""
     return build.LeakyRelu(x, alpha=slope) if 0 < (slope := scalar_beside(alpha, x)) < 1 else None

@@ -6,6 +6,8 @@ from optimizer.ir import Node, Value, dims
 from optimizer.ir.dtypes import FLOATS
 from optimizer.rewrite import Builder, rule
 
+EXACT = True
+
 
 @rule(*VIEWS, dtypes=FLOATS)
 def fuse_depth_to_space(build: Builder, node: Node) -> Value | None:

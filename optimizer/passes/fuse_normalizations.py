@@ -7,10 +7,12 @@ import numpy as np
 
 from optimizer.algebra.broadcasting import scalar_beside
 from optimizer.algebra.idioms import CENTRED, MEAN, MEAN_SQUARE, VARIANCE, inverse_root, over_root, square
+from optimizer.algebra.images import has_pixels
 from optimizer.algebra.views import inverse
 from optimizer.errors import NotKnown
 from optimizer.ir import Node, Value
 from optimizer.ir.dtypes import FLOAT, FLOATS, SINGLE_OR_HALF
+from optimizer.ir.operators import RESHAPING
 from optimizer.ir.settings import reduced_axes
 from optimizer.rewrite import Builder, constants, op, rule, variables
 
@@ -18,6 +20,7 @@ from optimizer.rewrite import Builder, constants, op, rule, variables
 scale, shift, floor = constants("scale shift floor")
 
 _NEGLIGIBLE_NORM = 1.001e-12  # PyTorch's default floor, as single precision has it
+_SMALLEST_OFFSET = 1e-3
 _MAX_NORMALIZED_ENTRIES = 1 << 14  # each takes a stored weight of 1
 
 _FACTOR = (inverse_root(VARIANCE) * scale).named("factor") | inverse_root(VARIANCE).named("factor")
@@ -43,6 +46,8 @@ def fuse_layer_normalization(
     if axes != reduced_axes(spread):
         return None
     if axes and axes == list(range(2, x.rank)) and (x.rank > 3 or not isinstance(x.shape[2], int)):
+        if not has_pixels(x):
+            return None  # the runtime's InstanceNormalization crashes on an empty image
         channels = x.size(1)
         result = build.InstanceNormalization(x, np.ones(channels), np.zeros(channels), epsilon=_epsilon(epsilon, x))
     else:
@@ -94,6 +99,8 @@ def fuse_group_normalization(
     groups, channels = grouping.output.size(1), x.size(1)
     if node.output.shape != x.shape or grouping.output.shape[0] != x.shape[0] or x.rank < 3 or channels % groups:
         return None
+    if not has_pixels(x):
+        return None  # the runtime's GroupNormalization refuses an empty image
     per_channel = (np.repeat(vector.array, channels // groups) for vector in (scale, shift))
     return build.GroupNormalization(x, *per_channel, num_groups=groups, epsilon=norm.get("epsilon"))
 
@@ -106,14 +113,24 @@ _NORM = op.ReduceL2(x).named("norm") | op.Sqrt(_SUM_OF_SQUARES)
 def fuse_l2_normalization(
     build: Builder, x: Value, norm: Node, floor: Value | None = None, clip: Node | None = None
 ) -> Value | None:
-    """x / max(|x|, 1e-12) along the last axis is LpNormalization.
+    """x / max(|x|, 1e-12) along the last axis is LpNormalization, where x has a bias.
 
     Both make 0 of a zero vector. The bare x / |x| makes NaN of it and a higher floor shortens real vectors, so
     those stay. Along other axes the operator is slower.
     """
     least = np.asarray(clip.get("min", 0)).item() if clip else _epsilon(floor, x) if floor else 0
     is_last_axis = norm.get("keepdims") and reduced_axes(norm) == [x.rank - 1]
-    return build.LpNormalization(x, axis=-1) if is_last_axis and 0 < least <= _NEGLIGIBLE_NORM else None
+    is_floor_idle = 0 < least <= _NEGLIGIBLE_NORM and _has_offset(x)
+    return build.LpNormalization(x, axis=-1) if is_last_axis and is_floor_idle else None
+
+
+def _has_offset(x: Value) -> bool:
+    """Whether a bias was added last. Floats are then too coarse for a vector to be tiny without being zero."""
+    while node := x.made_by("Gather", *RESHAPING):
+        x = node[0]
+    node = x.made_by("Add", "Gemm", "LayerNormalization")
+    biases = [] if node is None else list(node)[0 if node.op == "Add" else 2 :]
+    return any(bias.tensor is not None and np.abs(bias.array).max() > _SMALLEST_OFFSET for bias in biases)
 
 
 @rule(op.Sqrt(_SUM_OF_SQUARES), dtypes=FLOATS, default=False)

@@ -24,13 +24,13 @@ _INTERPOLATED_AXES = {
 """By mode and rank, the axes that ONNX Runtime can resize at once."""
 
 
-@rule(*RESIZING)
+@rule(*RESIZING, exact=True)
 def remove_idle_resize(node: Node) -> Value | None:
     """A Resize that scales every axis by 1 changes nothing."""
     return None if _changes(node) else node[0]
 
 
-@rule("Resize", since_opset=11)
+@rule("Resize", since_opset=11, exact=True)
 def replace_sizes_with_scales(build: Builder, node: Node) -> Value | None:
     """Sizes that are computed as exact multiples of the input's dimensions are constant scales."""
     sizes = node.input("sizes")
@@ -144,7 +144,7 @@ def _shape_after(build: Builder, node: Node, before: Value) -> Value:
         assert given is not None
         return build.ScatterElements(before, list(sizes), given) if node.get("axes") else given
     factors = [scales.get(axis, 1.0) for axis in range(node[0].rank)]
-    if all(ratios := [exact_ratio(factor) for factor in factors]):
+    if all(ratios := list(map(exact_ratio, factors, node[0].shape))):
         numerators, denominators = zip(*filter(None, ratios))
         product = build.Mul(before, numerators)
         return product if max(denominators) == 1 else build.Div(product, denominators)

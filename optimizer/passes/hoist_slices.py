@@ -3,11 +3,12 @@
 from optimizer.algebra.slicing import build_slice, effective_cuts
 from optimizer.errors import NotKnown
 from optimizer.ir import Dim, Node, Value
-from optimizer.ir.dtypes import NATIVE
+from optimizer.ir.dtypes import DOUBLE, NATIVE
 from optimizer.ir.operators import BROADCASTING, REDUCTIONS, UNARY
 from optimizer.ir.settings import UNBOUNDED, Cut, reduced_axes
 from optimizer.rewrite import Builder, constant, op, rule, variables
 
+EXACT = True
 TARGET = "ort-cpu"
 
 (x,) = variables("x")
@@ -33,6 +34,8 @@ def hoist_slice(build: Builder, node: Node) -> Value | None:
     ((axis, cut),) = cuts.items()
     if producer.op == "Attention" and not _leaves_some(cut, node.output.shape[axis]):
         return None  # the runtime refuses to attend with no queries
+    if producer.op == "Attention" and node.output.dtype == DOUBLE:
+        return None  # older runtimes fail on a single query then
     sliced, from_end = _sliced_inputs(node[0], axis), axis - node[0].rank
     operands = [
         build_slice(build, value, {value.rank + from_end: cut}) if value and index in sliced else value

@@ -13,6 +13,8 @@ from optimizer.ir.settings import reduced_axes
 from optimizer.ir.signature import signature
 from optimizer.rewrite import Rewriter, sweep
 
+EXACT = True
+
 # Runtimes find a quantized operator by the DequantizeLinear that feeds it alone.
 _NEVER_SHARED = RANDOM | {"DequantizeLinear"}
 

@@ -9,6 +9,8 @@ from optimizer.ir import Dim, Node, Value
 from optimizer.ir.operators import RESHAPING
 from optimizer.rewrite import Builder, rule
 
+EXACT = True
+
 _HIGH_RANK = 5
 
 

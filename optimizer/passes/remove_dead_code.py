@@ -6,6 +6,8 @@ from optimizer.ir import Graph, Node, Value
 from optimizer.ir.graph import RETURN
 from optimizer.rewrite import Builder, Rewriter, rule, sweep
 
+EXACT = True
+
 
 @rule("If", "Loop")
 def remove_unread_results(build: Builder, node: Node) -> dict[Value, Value] | None:

@@ -6,8 +6,11 @@ from optimizer.algebra.broadcasting import fits_into, is_uniformly, uniform_entr
 from optimizer.algebra.idioms import is_fused_by_runtimes
 from optimizer.ir import Node, Value, dims, dtypes
 from optimizer.ir.operators import COMMUTATIVE, RESHAPING
+from optimizer.ir.sensitivity import is_rounded
 from optimizer.ir.settings import Window, pad_amounts, permutation, reduced_axes, slice_cuts
 from optimizer.rewrite import Builder, op, rule, variables
+
+EXACT = True
 
 x, y, condition = variables("x y condition")
 
@@ -113,13 +116,16 @@ def remove_empty_parts(build: Builder, node: Node) -> Value | None:
 
 
 @rule(*_NEUTRAL)
-def remove_neutral_operand(node: Node) -> Value | None:
+def remove_neutral_operand(build: Builder, node: Node) -> Value | None:
     """x + 0, x * 1, x and true, and their like, unless the constant enlarges x."""
     if len(node.inputs) != 2:
         return None
     for x, other in (node, reversed(list(node))) if node.op in COMMUTATIVE else (node,):
         if is_uniformly(other, _NEUTRAL[node.op]) and fits_into(other, x):
-            return None if is_fused_by_runtimes(node.output) else x
+            # Adding 0 makes +0 of -0, and a division tells them apart.
+            signs_zero = node.op in ("Add", "Sub") and x.dtype in dtypes.FLOATS and not is_rounded(x)
+            is_needed = signs_zero and build.sensitivity.reaches_pole(node.output)
+            return None if is_needed or is_fused_by_runtimes(node.output) else x
     return None
 
 

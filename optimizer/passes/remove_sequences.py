@@ -10,6 +10,8 @@ from optimizer.ir import Node, Value
 from optimizer.ir.dtypes import INT64
 from optimizer.rewrite import Builder, op, rule, variables
 
+EXACT = True
+
 sequence, position, x = variables("sequence position x")
 _MAX_ITEMS = 1024  # each insertion copies the list of items
 _READERS = ("ConcatFromSequence", "SequenceAt", "SequenceErase", "SequenceLength")

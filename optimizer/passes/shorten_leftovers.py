@@ -29,7 +29,7 @@ def fuse_batch_normalization(build: Builder, node: Node, x: Value, product: Node
     return build.BatchNormalization(x, scale, shift, np.zeros(channels), np.ones(channels), epsilon=0.0)
 
 
-@sweep
+@sweep(exact=True)
 def fold_affordable_constants(rewriter: Rewriter) -> None:
     """Constants that are larger than their recipes are stored after all, if together they add under 0.5%."""
     model = rewriter.model

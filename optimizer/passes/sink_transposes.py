@@ -12,6 +12,8 @@ from optimizer.ir.settings import pad_amounts, permutation, reduced_axes, slice_
 from optimizer.rewrite import Builder, Rewriter, op, rule, sweep
 from optimizer.shapes.resize import resize_request
 
+EXACT = True
+
 _AGNOSTIC = ELEMENTWISE | REDUCTIONS | SOFTMAXES | {"Concat", "Pad", "PRelu", "Resize", "Slice", "Split"}
 Perm = tuple[int, ...]
 

@@ -11,6 +11,7 @@ from optimizer.errors import NotKnown
 from optimizer.evaluate import evaluate
 from optimizer.evaluate.kernels import MOVING
 from optimizer.ir import Array, Graph, Model, Node, Tensor, Value, dtypes
+from optimizer.ir.sensitivity import Sensitivity
 from optimizer.ir.signature import Signature, signature
 from optimizer.ir.tensor import ArrayTensor, derive
 from optimizer.shapes import infer
@@ -30,6 +31,7 @@ class Builder:
         self.opset = model.opset
         self.root = model.graph.returns
         self.made: list[Node] = []
+        self.sensitivity = Sensitivity()
         self._serial = model.serial
         self._pool_size = len(model.pool)
 

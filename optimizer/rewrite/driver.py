@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from time import perf_counter
 
 from optimizer.errors import ModelError, NotKnown, RuleError
-from optimizer.ir import Model, Node, Value
+from optimizer.ir import Model, Node, Value, dtypes
 from optimizer.ir.graph import RETURN
+from optimizer.ir.sensitivity import is_rounded
 from optimizer.options import Options
 from optimizer.rewrite.builder import Builder
 from optimizer.rewrite.economy import Moves, growth
@@ -35,6 +36,7 @@ class Rewriter:
         self._queued: set[Node] = set()
         self._is_unsettled = False
         self._buys_speed = False
+        self._is_sweep_exact = False
         self._spare_bytes = _SPARE_BYTES + model.weight_bytes // 1000
         self._budget = _REWRITES_PER_NODE * (len(model.order) + len(model.provenance.originals) + 100)
 
@@ -60,7 +62,7 @@ class Rewriter:
             self._index([])
         for step in steps:
             if isinstance(step, Sweep) and step.may_apply(self.model.operators, self.model.opset):
-                self._step, started = step.name, perf_counter()
+                self._step, self._is_sweep_exact, started = step.name, step.is_exact, perf_counter()
                 step.function(self)
                 self.settle()
                 self.seconds[step.name] += perf_counter() - started
@@ -72,11 +74,12 @@ class Rewriter:
             replacement = make(self.build)
         except NotKnown:
             replacement = None
-        if replacement is None:
+        moves = _moves(node, replacement)
+        if replacement is None or not (self._is_sweep_exact or self._may_round_otherwise(moves)):
             self.build.discard()
-        else:
-            self._commit(node, _moves(node, replacement))
-        return replacement is not None
+            return False
+        self._commit(node, moves)
+        return True
 
     def replace(self, node: Node, replacement: Replacement) -> None:
         """For sweeps: let values that exist stand in for others. With none given, remove the node if it is dead."""
@@ -87,6 +90,11 @@ class Rewriter:
         for reader, index in list(old.uses):
             reader.set_input(index, new)
         self.record()
+
+    def infer_again(self, value: Value) -> None:
+        """For sweeps: more has become known of a value, from which more may follow."""
+        for reader, _ in value.uses:
+            self._invalidate(reader)
 
     def record(self, replaced: Sequence[Node] = ()) -> None:
         """For sweeps: count a change that was made by hand."""
@@ -146,7 +154,7 @@ class Rewriter:
         self.build.begin(node)
         for replacement in rule.proposals(self.build, node):
             moves = _moves(node, replacement)
-            if self._is_affordable(rule, moves):
+            if self._is_affordable(rule, moves) and (rule.is_exact or self._may_round_otherwise(moves)):
                 self._commit(node, moves)
                 return True
         return False
@@ -156,6 +164,15 @@ class Rewriter:
             return True
         nodes, weight_bytes = growth(moves, self.build.made)
         return (nodes <= 0 or rule.may_add_nodes) and (weight_bytes <= self._spare_bytes or rule.may_add_weights)
+
+    def _may_round_otherwise(self, moves: Moves) -> bool:
+        """Not where the model needs the last digit of a result, unless that of each operand is arbitrary already."""
+        floats = [old for old, _ in moves if old.dtype in dtypes.FLOATS or not old.dtype]
+        if not any(map(self.build.sensitivity.needs_last_digit, floats)):
+            return True
+        made = self.build.made
+        operands = [v for node in made for v in node if v.producer not in made and not v.is_fixed]
+        return bool(operands) and all(map(is_rounded, operands))
 
     def _invalidate(self, node: Node) -> None:
         node.is_stale = True

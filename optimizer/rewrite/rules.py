@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, overload
@@ -29,6 +29,8 @@ class Step:
 
     function: Callable[..., Any]
     is_default: bool = field(default=True, kw_only=True)
+    is_exact: bool = field(default=False, kw_only=True)
+    """Whether each float keeps its last digit."""
 
     @property
     def name(self) -> str:
@@ -99,6 +101,7 @@ def rule(
     dtypes: Collection[int] | None = None,
     when: Callable[[Node], object] | None = None,
     default: bool = True,
+    exact: bool = False,
     may_add_nodes: bool = False,
     may_add_weights: bool = False,
 ) -> Callable[[Callable[..., Replacement]], Rule]:
@@ -110,21 +113,30 @@ def rule(
 
     The driver turns down a replacement that would add nodes or weights, as when matched nodes have other readers.
     A rule whose additions later rules take away again, or that buys speed with them, says that it may.
+
+    It also turns one down where the model needs a float's last digit, unless the rule is `exact` and keeps that.
     """
     pattern = roots[0] if roots and isinstance(roots[0], Pattern) else None
     ops = pattern.roots if pattern else frozenset(map(str, roots))
-    leave = {"may_add_nodes": may_add_nodes, "may_add_weights": may_add_weights}
+    leave = {"may_add_nodes": may_add_nodes, "may_add_weights": may_add_weights, "is_exact": exact}
     return lambda function: Rule(function, ops, pattern, since_opset, dtypes, when, is_default=default, **leave)
 
 
 @overload
 def sweep(function: Callable[["Rewriter"], None], /) -> Sweep: ...
 @overload
-def sweep(*, needs: Collection[str] = (), default: bool = True) -> Callable[[Callable[["Rewriter"], None]], Sweep]: ...
 def sweep(
-    function: Callable[["Rewriter"], None] | None = None, /, *, needs: Collection[str] = (), default: bool = True
+    *, needs: Collection[str] = (), default: bool = True, exact: bool = False
+) -> Callable[[Callable[["Rewriter"], None]], Sweep]: ...
+def sweep(
+    function: Callable[["Rewriter"], None] | None = None,
+    /,
+    *,
+    needs: Collection[str] = (),
+    default: bool = True,
+    exact: bool = False,
 ) -> Any:
-    return Sweep(function) if function else partial(Sweep, needs=needs, is_default=default)
+    return Sweep(function) if function else partial(Sweep, needs=needs, is_default=default, is_exact=exact)
 
 
 @dataclass(frozen=True)
@@ -132,7 +144,8 @@ class Pass:
     """A module of `optimizer.passes`, or a package that imports its modules. Steps are tried as they are written.
 
     A module that reads the user's options lists them in `READS`, which puts them into its cache key. One that
-    only runs under some options says which in a function `applies`, or names its `TARGET`.
+    only runs under some options says which in a function `applies`, or names its `TARGET`. One whose steps all keep
+    the last digit of each float says so with `EXACT = True`.
     """
 
     module: ModuleType
@@ -165,8 +178,12 @@ class Pass:
     @cached_property
     def steps(self) -> tuple[Step, ...]:
         parts = [getattr(self.module, name) for name in getattr(self.module, "__all__", ())] or [self.module]
-        found = (member for part in parts for member in vars(part).values() if isinstance(member, Step))
-        return tuple({step.name: step for step in found}.values())
+        steps = {}
+        for part in parts:
+            is_exact = getattr(part, "EXACT", getattr(self.module, "EXACT", False))
+            for step in (member for member in vars(part).values() if isinstance(member, Step)):
+                steps[step.name] = replace(step, is_exact=True) if is_exact else step
+        return tuple(steps.values())
 
 
 def summary_of(documented: object) -> str:

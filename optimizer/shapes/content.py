@@ -1,6 +1,6 @@
 """Follow dimensions through the small tensors that exporters compute shapes with.
 
-Single- and double-precision tensors are followed too, for as long as they hold whole numbers.
+Other types than int64 are followed for as long as they hold each entry exactly, whatever the sizes of the inputs.
 """
 
 import math
@@ -23,6 +23,8 @@ _LARGEST_EXACT = {
     dtypes.FLOAT: 2**24,
     dtypes.DOUBLE: 2**53,
 }
+# What a size without a bound may be multiplied by. Single precision cannot even count 18 minutes of speech.
+_LARGEST_FACTOR = {dtypes.INT32: 16, dtypes.INT64: 2**32, dtypes.DOUBLE: 2**16}
 
 
 def _equal(a: Dim, b: Dim) -> bool | None:
@@ -38,7 +40,7 @@ def _negation(a: bool | None) -> bool | None:
 
 
 def _quotient(a: Dim, b: Dim) -> Dim | None:
-    if isinstance(b, int) and b > 0 and dims.at_most(0, a):
+    if dims.is_positive(b) and dims.at_most(0, a):
         return dims.floor_divide(a, b)
     return dims.divide_exactly(a, b)
 
@@ -88,15 +90,20 @@ def infer_content(node: Node) -> bool:
         found = np.asarray(_content(node), object).ravel().tolist()
     except (NotKnown, IndexError, ValueError):
         return False
-    limit = _LARGEST_EXACT[output.dtype]
     old = output.partial_entries
-    entries = [
-        was if now is None or (isinstance(now, int) and abs(now) > limit) else now for now, was in zip(found, old)
-    ]
+    entries = [now if now is not None and _holds(output.dtype, now) else was for now, was in zip(found, old)]
     if len(found) != len(old) or (entries == old and (old or output.content is not None)):
         return False
     output.content = np.array(entries, object).reshape(shape)
     return True
+
+
+def _holds(dtype: int, entry: Dim) -> bool:
+    if isinstance(entry, int):
+        return abs(entry) <= _LARGEST_EXACT[dtype]
+    if dtype not in _LARGEST_FACTOR:
+        return dims.at_most(entry, _LARGEST_EXACT[dtype]) and dims.at_most(-entry, _LARGEST_EXACT[dtype])
+    return all(abs(factor) <= _LARGEST_FACTOR[dtype] for monomial, factor in entry.terms if monomial)
 
 
 def _content(node: Node) -> Any:

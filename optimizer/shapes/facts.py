@@ -12,6 +12,8 @@ ShapeRule = Callable[[Node], PartialShape]
 ShapesRule = Callable[[Node], Sequence[PartialShape | None]]
 
 SHAPE_RULES: dict[str, ShapesRule] = {}
+MALFORMED = (IndexError, TypeError, ValueError, ZeroDivisionError)
+"""What comes of a node that makes no sense."""
 
 
 class Facts(NamedTuple):

@@ -1,5 +1,6 @@
 """Infer the facts on one node's outputs from those on its inputs."""
 
+from contextlib import suppress
 from functools import cache
 
 from optimizer.errors import CannotRun, NotKnown
@@ -8,13 +9,13 @@ from optimizer.ir.operators import QUANTIZING, RANDOM
 from optimizer.ir.signature import Signature, signature
 from optimizer.shapes import layout, neural, resize  # noqa: F401 (they register their rules)
 from optimizer.shapes.content import infer_content
+from optimizer.shapes.contrib import CONTRIB_RULES
 from optimizer.shapes.control_flow import infer_control_flow
-from optimizer.shapes.facts import SHAPE_RULES, Facts, learn
+from optimizer.shapes.facts import MALFORMED, SHAPE_RULES, Facts, learn
 from optimizer.shapes.fallback import ask_onnx
 
 _DTYPES_BY_NAME = {dtypes.schema_name(dtype): dtype for dtype in dtypes.NATIVE}
 _NEVER_FIXED = RANDOM | QUANTIZING  # a quantized weight has to stay quantized
-_MALFORMED = (IndexError, TypeError, ValueError, ZeroDivisionError)  # what comes of a node that makes no sense
 
 
 def infer(node: Node, model: Model) -> list[Value]:
@@ -22,7 +23,7 @@ def infer(node: Node, model: Model) -> list[Value]:
     node.is_stale = False
     known = signature(node.op, node.opset)
     if known is None:
-        return []
+        return [value for value, facts in zip(node.outputs, _contrib_facts(node)) if learn(value, facts, model)]
     if node.bodies:
         return [value for value, facts in infer_control_flow(node) if learn(value, facts, model)]
     is_fixed = node.op not in _NEVER_FIXED and all(value is None or value.is_fixed for value in node.inputs)
@@ -41,9 +42,15 @@ def cannot_run(node: Node) -> bool:
     try:
         if rule := SHAPE_RULES.get(node.op):
             rule(node)
-    except (NotKnown, *_MALFORMED) as error:
+    except (NotKnown, *MALFORMED) as error:
         return isinstance(error, CannotRun)
     return False
+
+
+def _contrib_facts(node: Node) -> list[Facts]:
+    with suppress(NotKnown, KeyError, *MALFORMED):
+        return CONTRIB_RULES[node.op](node)
+    return []
 
 
 def _facts(node: Node, known: Signature) -> list[Facts]:
@@ -52,7 +59,7 @@ def _facts(node: Node, known: Signature) -> list[Facts]:
         return ask_onnx(node)
     try:
         shapes = rule(node)
-    except (NotKnown, *_MALFORMED):
+    except (NotKnown, *MALFORMED):
         shapes = [None] * len(node.outputs)
     element_types = [_element_type(node, known, index) for index in range(len(node.outputs))]
     if not all(element_types):

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from optimizer.errors import CannotRun, NotKnown
-from optimizer.ir import Dim, Node, Value, dims
+from optimizer.ir import Dim, Node, Shape, Value, dims
 from optimizer.ir.operators import BROADCASTING, UNARY
 from optimizer.ir.settings import UNBOUNDED, Cut, axes_of, pad_amounts, permutation, slice_cuts
 from optimizer.shapes.facts import PartialShape, shape_of, shapes_of
@@ -77,11 +77,11 @@ def _range(node: Node) -> PartialShape:
 
 @shape_of("Reshape")
 def _reshape(node: Node) -> PartialShape:
-    source, target = node[0].dims, node[1].partial_entries
-    if not node.get("allowzero"):
-        target = [(source[axis] if source else None) if dim == 0 else dim for axis, dim in enumerate(target)]
     # A computed entry that may be negative may be the -1.
-    target = [dim if dim is None or dim == -1 or dims.at_most(0, dim) else None for dim in target]
+    target = [dim if dim is None or dim == -1 or dims.at_most(0, dim) else None for dim in node[1].partial_entries]
+    source = node[0].dims
+    if not node.get("allowzero"):
+        target = [copied_if_zero(target, axis, source) for axis in range(len(target))]
     open_axes = [axis for axis, dim in enumerate(target) if dim is None or dim == -1]
     given = [dim for dim in target if dim is not None and dim != -1]
     for axis in open_axes:
@@ -90,13 +90,32 @@ def _reshape(node: Node) -> PartialShape:
         return target
     total, rest = dims.product(source), dims.product(given)
     if open_axes:
-        quotient = dims.divide_exactly(total, rest)
-        if quotient is None and isinstance(rest, int) and not isinstance(total, int):
-            quotient = dims.floor_divide(total, rest)
-        target[open_axes[0]] = quotient
+        target[open_axes[0]] = dims.quotient(total, rest)
     elif isinstance(total, int) and isinstance(rest, int) and total != rest:
         raise CannotRun
     return target
+
+
+def copied_if_zero(target: PartialShape, axis: int, source: Shape | None) -> Dim | None:
+    """A 0 in a Reshape's target copies the input's dimension, and so does a computed size that turns out to be 0."""
+    size = target[axis]
+    if size is None or (isinstance(size, int) and size) or dims.is_positive(size):
+        return size
+    if source is None:
+        return None
+    if size == 0:
+        return source[axis]
+    if axis >= len(source):
+        return size  # there is nothing to copy, so a 0 fails
+    others = (*target[:axis], *target[axis + 1 :])
+    stays_empty = any(other in (None, -1) or (other and _share_a_factor(other, size)) for other in others)
+    if not stays_empty and dims.is_zero_with(dims.product(source), size):
+        return size  # the copy would ask for entries that the empty input lacks
+    return dims.unless_zero(size, source[axis])
+
+
+def _share_a_factor(a: Dim, b: Dim) -> bool:
+    return not set(dims.factors(a)).isdisjoint(dims.factors(b))
 
 
 @shape_of("Flatten")
@@ -139,16 +158,27 @@ def _concat(node: Node) -> PartialShape:
     known = [value for value in node if value.dims is not None]
     axis = known[0].axis(node.get("axis"))
     columns = list(zip(*(value.shape for value in known), strict=True))
+    is_whole = len(known) == len(node.inputs)
+    # ONNX Runtime does not look at the other sizes of an empty part, such as a cache that has no tokens yet.
+    filled = [value.shape for value in known if all(map(dims.is_positive, value.shape))]
     result: list[Dim | None] = []
     for position, column in enumerate(columns):
-        static = {dim for dim in column if isinstance(dim, int)}
+        static = {size for shape in filled if isinstance(size := shape[position], int)}
         if position == axis:
-            result.append(sum(column) if len(known) == len(node.inputs) else None)
+            result.append(sum(column) if is_whole else None)
         elif len(static) > 1:
-            raise NotKnown if any(0 in value.shape for value in known) else CannotRun
+            raise CannotRun
+        elif filled:
+            result.append(static.pop() if static else filled[0][position])
+        elif is_whole and _is_first_empty_only_with_all(columns):
+            result.append(column[0])
         else:
-            result.append(static.pop() if static else column[0])
+            result.append(dims.one_of(column) if is_whole else None)
     return result
+
+
+def _is_first_empty_only_with_all(columns: list[tuple[Dim, ...]]) -> bool:
+    return all(dims.is_positive(column[0]) or len(set(column)) == 1 for column in columns)
 
 
 @shapes_of("Split")

@@ -1,9 +1,9 @@
 """Shapes of convolutions, pools, products, reductions and normalizations."""
 
 from optimizer.errors import CannotRun, NotKnown
-from optimizer.ir import Dim, Node, dims
+from optimizer.ir import Dim, Node, Shape, dims
 from optimizer.ir.operators import REDUCTIONS, SOFTMAXES
-from optimizer.ir.settings import Window, einsum_terms, reduced_shape
+from optimizer.ir.settings import Window, einsum_terms, kernel_of, reduced_shape
 from optimizer.shapes.facts import PartialShape, shape_of, shapes_of
 from optimizer.shapes.layout import broadcast_shapes
 
@@ -34,11 +34,11 @@ def _positions(size: Dim | None, window: Window, axis: int, ceil_mode: bool = Fa
     return count if cannot_start_in_padding or dims.at_most((count - 1) * stride + 1, size + before) else None
 
 
-@shape_of("Conv", "ConvInteger")
+@shape_of("Conv", "ConvInteger", "QLinearConv")
 def _conv(node: Node) -> PartialShape:
-    window = Window.of(node)
+    window, weight = Window.of(node), kernel_of(node)
     batch, _, *spatial = _input_shape(node, window)
-    channels = node[1].dims[0] if node[1].dims else None
+    channels = weight.dims[0] if weight.dims else None
     return [batch, channels, *(_positions(size, window, axis) for axis, size in enumerate(spatial))]
 
 
@@ -86,7 +86,15 @@ def _space_to_depth(node: Node) -> PartialShape:
 
 @shape_of("MatMul", "MatMulInteger")
 def _mat_mul(node: Node) -> PartialShape:
-    a, b = node[0].shape, node[1].shape
+    return product_shape(node[0].shape, node[1].shape)
+
+
+@shape_of("QLinearMatMul")
+def _quantized_mat_mul(node: Node) -> PartialShape:
+    return product_shape(node[0].shape, node[3].shape)
+
+
+def product_shape(a: Shape, b: Shape) -> PartialShape:
     inner = a[-1], b[-2 if len(b) > 1 else -1]
     if all(isinstance(size, int) for size in inner) and inner[0] != inner[1]:
         raise CannotRun

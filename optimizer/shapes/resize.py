@@ -13,7 +13,8 @@ from optimizer.ir import Dim, Node, Value, dims
 from optimizer.ir.operators import RESIZING
 from optimizer.shapes.facts import PartialShape, shape_of
 
-_EXACT_SCALE_LIMIT = 256  # a ratio of numbers this small, times any real size, is exact in single precision
+_EXACT_SCALE_LIMIT = 256
+_LARGEST_EXACT = 2**24
 
 
 class ResizeRequest(NamedTuple):
@@ -36,12 +37,14 @@ def resize_request(node: Node) -> ResizeRequest:
     return ResizeRequest(dict(zip(axes or range(len(scales)), scales, strict=True)), {})
 
 
-def exact_ratio(scale: float) -> tuple[int, int] | None:
-    """The scale as a fraction, if multiplying a size by it involves no rounding."""
+def exact_ratio(scale: float, size: Dim) -> tuple[int, int] | None:
+    """The scale as a fraction, if multiplying the size by it involves no rounding."""
     if not 0 < scale < math.inf:
         return None
-    ratio = scale.as_integer_ratio()
-    return ratio if max(ratio) <= _EXACT_SCALE_LIMIT else None
+    numerator, denominator = scale.as_integer_ratio()
+    odd_part = numerator // (numerator & -numerator)
+    is_exact = scale == 1 or dims.at_most(size * odd_part, _LARGEST_EXACT)
+    return (numerator, denominator) if is_exact and max(numerator, denominator) <= _EXACT_SCALE_LIMIT else None
 
 
 def exact_scale(old: Dim, new: Dim | None) -> float | None:
@@ -54,13 +57,13 @@ def exact_scale(old: Dim, new: Dim | None) -> float | None:
     if not isinstance(multiple, int):
         return None
     scale = multiple / _EXACT_SCALE_LIMIT
-    return scale if exact_ratio(scale) else None
+    return scale if exact_ratio(scale, old) else None
 
 
 def scaled_size(size: Dim, scale: float) -> Dim | None:
     if isinstance(size, int) and 0 < scale * max(size, 1) < 2**63:
         return int(np.float32(size) * np.float32(scale))
-    ratio = exact_ratio(scale)
+    ratio = exact_ratio(scale, size)
     return None if ratio is None else dims.floor_divide(size * ratio[0], ratio[1])
 
 

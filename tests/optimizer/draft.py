@@ -1,6 +1,6 @@
 """A graph under construction, which spells each step in one of the ways that exporters do.
 
-A dimension is a number or a label. Equal labels are equal sizes, and every size is at least 1.
+A dimension is a number or a label. The model runs where equal labels are equal sizes of at least 1, and perhaps elsewhere.
 """
 
 import random

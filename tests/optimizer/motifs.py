@@ -59,6 +59,29 @@ def cast(g, x):
     return g.step("Identity", back, shape=x.shape)  # the runtime loses a pair of Casts that only a body reads
 
 
+@motif(2)
+def whole_numbers_into_a_step(g, x):
+    """Arithmetic that is exact on these numbers, and would not be with its constants merged."""
+    divisor = float(g.choice([3, 7, 11, 49, 81]))
+    y = g.step("Mul", g.step("Floor", g.step("Mul", g.tensors[0], 8.0)), divisor)
+    if y.rank == 4 and is_static(y.shape[1]) and g.chance():
+        y = g.step("Conv", y, np.ones((y.shape[1], 1, 1, 1)) * 13, group=y.shape[1])
+    elif is_static(y.shape[-1]) and g.chance():
+        y = g.step("MatMul", y, np.ones((y.shape[-1],) * 2))
+    else:
+        y = g.step("Mul", y, 13.0)
+    y = g.step("Div", y, divisor)
+    for _ in range(g.randint(0, 2)):
+        y = g.choice([transpose, cut, gather, choice])(g, y)
+    if g.chance():
+        return g.step("Sin", g.step(g.choice(["Floor", "Ceil"]), y))
+    return g.step("Sin", g.emit("Cast", g.emit("Cast", y, to=TensorProto.INT32), to=1), shape=y.shape)
+
+
+def choice(g, x):
+    return g.step("Where", g.emit("Less", x, 1e6), x, 0.0) if g.chance() else g.step("Max", x, -1e6)
+
+
 @motif(4)
 def transpose(g, x):
     require(x.rank > 1)

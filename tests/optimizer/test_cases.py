@@ -1,6 +1,7 @@
 """Models on which a named rewrite must fire, and models on which a careless one goes wrong.
 
-A case may say `# options: --opset 21` and `# expect: Resize=1 nodes<=3 transpose_rank<=4 opset=21`.
+A case may say `# options: --opset 21` and `# expect: Resize=1 nodes<=3 transpose_rank<=4 opset=21`. Lines such as
+`# feed: x=normal(1, 4), n=[3]` take the place of generated inputs.
 """
 
 import re
@@ -10,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from optimizer.options import Options
-from tests.models import all_nodes, optimize, parse
+from tests.models import all_nodes, listed_feeds, optimize, parse
 
 CASES = Path(__file__).parent / "cases"
 
@@ -21,7 +22,7 @@ def cases(folder):
 
 def checked(text, opset):
     before = parse(text)
-    result = optimize(before, options=Options(opset=opset))
+    result = optimize(before, options=Options(opset=opset), inputs=listed_feeds(text, before))
     assert result.model.ByteSize() <= 2 * before.ByteSize() + 16384
     assert result.model.graph.output == before.graph.output
     assert result.model.graph.input == before.graph.input or before.ir_version < 4
@@ -45,4 +46,5 @@ def test_the_rewrite_fires(case):
 @cases("traps")
 @pytest.mark.parametrize("opset", [None, 21])
 def test_the_trap_is_avoided(case, opset):
-    checked(case.read_text(), opset)
+    text = case.read_text()
+    checked(text, opset and max(opset, parse(text).opset_import[0].version))

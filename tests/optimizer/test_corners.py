@@ -264,7 +264,7 @@ _IMAGE_NORM = """(float[2,3,4,4] x) => (float[2,3,4,4] y) { m = GlobalAveragePoo
     einsum_attention=(
         """(float[B,2,S,8] q, float[B,2,S,8] k, float[B,2,S,8] v) => (float[B,2,S,8] y) {
            p = Einsum<equation="bhid,bhjd->bhij">(q, k) s = Softmax(p) y = Einsum<equation="bhij,bhjd->bhid">(s, v) }""",
-        dict(gone="Softmax", opset=23),
+        dict(gone="Softmax", opset=23, equal="B S"),
     ),
     axis_spelled_two_ways=(
         """(float[2,3,4] x) => (float[2,3,4] y) { m = ReduceMean<axes=[-1]>(x) d = Sub(x, m)

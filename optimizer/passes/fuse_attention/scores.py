@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from optimizer.algebra.affine import as_affine
-from optimizer.algebra.broadcasting import fits_into, uniform_entry
+from optimizer.algebra.broadcasting import uniform_entry
 from optimizer.errors import NotKnown
 from optimizer.ir import Node, Value
 from optimizer.ir.dtypes import FLOAT
@@ -62,8 +62,8 @@ def _scores(logits: Value) -> Scores:
             if not is_silencing(constant):
                 break
             fills.append(Fill(node[0], keeps_when, constant))
-        if logits.dims != node.output.dims:
-            break
+        if not logits.dims or logits.dims[:-1] != node.output.shape[:-1] or logits.rank != node.output.rank:
+            break  # whether a mask adds keys is for the product with the values to show
     raise NotKnown
 
 
@@ -114,7 +114,7 @@ def _last_two_swapped(build: Builder, x: Value) -> Value:
     return build.Transpose(x, perm=[*range(x.rank - 2), x.rank - 1, x.rank - 2])
 
 
-@rule(_GUARDED, dtypes={FLOAT})
+@rule(_GUARDED, dtypes={FLOAT}, exact=True)
 def remove_nan_guard(softmax: Node, logits: Value) -> Value | None:
     """Softmax only makes NaN of a row that is -inf throughout, which finite products under a finite mask never are."""
     _, _, biases, fills = _scores(logits)
@@ -133,10 +133,12 @@ def fuse_attention_scores(build: Builder, weights: Node, softmax: Node, logits: 
     (query, query_scale), (keys, key_scale) = map(_unscaled, product)
     if not query.rank == keys.rank == value.rank == rank or not _has_same_heads(query, keys, value):
         return None
+    if keys.shape[-1] != value.shape[-2] and logits.dims != product.output.dims:
+        return None
     if rank == 3 and not isinstance(value.shape[-1], int):
         return None  # ONNX would infer a width of 0
 
-    masks = biases + [_additive(build, fill) for fill in fills]
+    logits, masks = product.output, biases + [_additive(build, fill) for fill in fills]
     is_just_causal = len(masks) == 1 and is_causal(masks[0]) and covers(masks[0], logits)
     mask = None if is_just_causal else _combined(build, masks, logits, query, keys, is_guarded)
     heads = 1 if rank == 3 else None
@@ -174,11 +176,12 @@ def _combined(
         raise NotKnown  # one silencing constant added to another would be -inf
     for other in others:
         mask = build.Add(mask, other)
-    if not fits_into(mask, logits):
-        raise NotKnown
     lowest = lowest_entry(mask)
     if lowest == -math.inf and not is_guarded:
         raise NotKnown  # a wholly silenced row was NaN, and would be 0
+    if lowest is None and not is_guarded:
+        peak = build.ReduceMax(mask, axes=[-1] if mask.rank else None)
+        mask = build.Add(mask, build.Mul(peak, 0.0))  # which keeps that NaN, should there be such a row
     if lowest is None or lowest <= _LOWEST:
         # ONNX Runtime takes the lowest float for -inf and zeroes such a row, where Softmax weighs all keys alike.
         mask = build.Mul(mask, _JUST_BELOW_ONE)

@@ -4,7 +4,7 @@ import numpy as np
 
 from optimizer.algebra.affine import AFFINE_OPS, Affine, as_affine
 from optimizer.algebra.broadcasting import shape_fits
-from optimizer.algebra.precision import ROUNDING, SINGULAR, reaches, require_small_shifts
+from optimizer.algebra.precision import require_small_shifts
 from optimizer.algebra.views import VIEWS
 from optimizer.algebra.weights import bias_of, own_weight, per_group, per_row, scaled, stored
 from optimizer.errors import NotKnown
@@ -91,15 +91,13 @@ class _Folder:
     def shifted(self, bias: Array, scale: Array, shift: Array) -> Array:
         """What a bias becomes."""
         if self.root.op != "BatchNormalization":  # runtimes merge that one's mean and bias just so
-            if bias.any() and shift.any() and reaches(self.root.output, SINGULAR):
-                raise NotKnown
             require_small_shifts(self.root.output.dtype, bias * scale, shift)
         result: Array = bias * scale + shift
         return result
 
     def arithmetic(self, node: Node, affine: Affine) -> Value:
         x, first = as_affine(node)
-        if (affine.shifts and not first.shifts) or reaches(self.root.output, ROUNDING):
+        if affine.shifts and not first.shifts:
             raise NotKnown  # x * a + b is as short as it gets
         scale, shift = first.scale * affine.scale, self.shifted(first.shift, *affine)
         if not shift.any():

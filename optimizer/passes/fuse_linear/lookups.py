@@ -10,6 +10,8 @@ from optimizer.ir import Node, Value, dtypes
 from optimizer.ir.operators import ELEMENTWISE
 from optimizer.rewrite import Builder, constants, op, rule, variables
 
+EXACT = True
+
 (indices,) = variables("indices")
 classes, depth, table, off_and_on = constants("classes depth table off_and_on")
 

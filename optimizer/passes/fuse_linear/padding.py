@@ -4,10 +4,13 @@ import math
 
 import numpy as np
 
+from optimizer.algebra.images import has_pixels
 from optimizer.errors import NotKnown
 from optimizer.ir import Node, Value
 from optimizer.ir.settings import Window, pad_amounts
 from optimizer.rewrite import Builder, op, rule, variables
+
+EXACT = True
 
 (x,) = variables("x")
 _PADDED = op.Pad(x, mode="constant").named("pad")
@@ -50,4 +53,6 @@ def fold_pad_into_pool(build: Builder, node: Node, x: Value, pad: Node) -> Value
         return None
     if is_average and any(own) and not node.get("count_include_pad"):
         return None
+    if not has_pixels(x):
+        return None  # a pool refuses an empty image, however it would pad it
     return build.like(node, x, pads=pads, auto_pad=None, count_include_pad=1 if is_average else None)

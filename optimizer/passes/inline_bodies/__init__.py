@@ -3,3 +3,5 @@
 from optimizer.passes.inline_bodies import branches, functions
 
 __all__ = ["branches", "functions"]
+
+EXACT = True

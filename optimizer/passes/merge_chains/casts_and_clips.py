@@ -9,6 +9,8 @@ from optimizer.errors import NotKnown
 from optimizer.ir import Node, Value, dtypes
 from optimizer.rewrite import Builder, op, rule, variables
 
+EXACT = True
+
 (x,) = variables("x")
 _CLAMPS = ("Clip", "Max", "Min", "Relu")
 

@@ -6,6 +6,8 @@ from optimizer.ir.operators import BROADCASTING, UNARY
 from optimizer.rewrite import Builder, constants, op, rule, variables
 from optimizer.shapes.layout import broadcast_shapes
 
+EXACT = True
+
 (x,) = variables("x")
 first, second = constants("first second")
 

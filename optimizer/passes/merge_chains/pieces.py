@@ -13,6 +13,8 @@ from optimizer.ir import Dim, Graph, Node, Value, dims
 from optimizer.ir.settings import Cut, axes_of, pad_amounts, permutation
 from optimizer.rewrite import Builder, Rewriter, constant, op, rule, sweep, variables
 
+EXACT = True
+
 (x,) = variables("x")
 index = constant("index")
 _WIDEST_CONCAT = 256  # merging a long chain into one ever wider node would be quadratic

@@ -29,7 +29,7 @@ def merge_reductions(build: Builder, node: Node) -> Value | None:
     return build.value(node.op, inner[0], axes=axes, keepdims=node.get("keepdims")) if axes else None
 
 
-@rule(*RESHAPING)
+@rule(*RESHAPING, exact=True)
 def merge_reshape_into_reduction(build: Builder, node: Node) -> Value | None:
     """Putting a reduction's axes back, or dropping them, is what `keepdims` is for."""
     reduction = node[0].made_by(*REDUCTIONS)
@@ -39,7 +39,7 @@ def merge_reshape_into_reduction(build: Builder, node: Node) -> Value | None:
     return build.like(reduction, keepdims=keep) if reduced_shape(reduction, keep) == node.output.shape else None
 
 
-@rule(*RESHAPING)
+@rule(*RESHAPING, exact=True)
 def restore_reduced_axes_early(build: Builder, node: Node) -> dict[Value, Value] | None:
     """Statistics that are computed without the reduced axes, only to get them back, keep them from the start.
 

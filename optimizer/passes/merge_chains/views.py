@@ -13,6 +13,8 @@ from optimizer.ir.operators import ELEMENTWISE, RESHAPING, UNARY
 from optimizer.ir.settings import permutation
 from optimizer.rewrite import Builder, op, rule, variables
 
+EXACT = True
+
 (x,) = variables("x")
 _LONGEST_ELEMENTWISE_RUN = 8
 

@@ -4,4 +4,5 @@ from optimizer.passes.prepare import normal_form, weights
 
 __all__ = ["normal_form", "weights"]
 
-READS = ("input_shapes",)
+EXACT = True
+READS = ("input_shapes", "equal_dims")

@@ -9,9 +9,9 @@ from optimizer.ir.constants import constant_data
 from optimizer.ir.model import NAME_MARK
 from optimizer.ir.provenance import Original
 from optimizer.ir.signature import signature
-from optimizer.passes.prepare.inputs import shape_inputs
 from optimizer.rewrite import Rewriter, sweep
 from optimizer.shapes.facts import declared, learn
+from optimizer.shapes.inputs import shape_inputs
 
 _OUR_NAME = re.compile(rf"{NAME_MARK}(\d{{1,12}})$", re.MULTILINE)
 
@@ -29,7 +29,7 @@ def prepare(rewriter: Rewriter) -> None:
     _make_names_unique(model)
     rewriter.record(_lift_constants(model))
     model.pool_constants()
-    shape_inputs(model, rewriter.options.input_shapes)
+    shape_inputs(model, rewriter.options.input_shapes, rewriter.options.equal_dims)
     for graph in model.graph.graphs():
         _keep_only_types_of_unknown_operators(graph, model)
     model.is_prepared = True

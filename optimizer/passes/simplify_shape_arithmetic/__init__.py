@@ -3,3 +3,5 @@
 from optimizer.passes.simplify_shape_arithmetic import numbering, targets
 
 __all__ = ["numbering", "targets"]
+
+EXACT = True

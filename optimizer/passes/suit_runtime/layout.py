@@ -3,7 +3,7 @@
 import numpy as np
 
 from optimizer.algebra.affine import AFFINE_OPS, Affine, as_affine
-from optimizer.algebra.images import TO_PIXELS, TO_PLANES, fills_blocks, regrouped, size_of
+from optimizer.algebra.images import TO_PIXELS, TO_PLANES, fills_blocks, has_pixels, regrouped, size_of
 from optimizer.ir import Node, Value
 from optimizer.ir.dtypes import FLOAT
 from optimizer.ir.operators import ELEMENTWISE, UNARY
@@ -61,7 +61,7 @@ def _is_never_empty(node: Node) -> bool:
     activations = [reader.output for reader, _ in x.uses if reader.op in UNARY]
     uses = (use for value in (x, *activations) for use in value.uses)
     # One in a branch or a loop may never be run.
-    return _is_convolved(x) or any(reader.graph is node.graph and _needs_pixels(reader, at) for reader, at in uses)
+    return has_pixels(x) or any(reader.graph is node.graph and _needs_pixels(reader, at) for reader, at in uses)
 
 
 def _needs_pixels(reader: Node, index: int) -> bool:

@@ -5,6 +5,7 @@ from optimizer.passes.upgrade_opset import upgrade
 
 __all__ = ["upgrade"]
 
+EXACT = True
 READS = ("opset",)
 
 

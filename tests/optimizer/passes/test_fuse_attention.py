@@ -6,7 +6,15 @@ from tests.optimizer.examples import check_examples, example
 
 f32 = np.float32
 LOWEST = np.finfo(f32).min
-C = {"opset": 23, "zero": f32(0), "root": f32(2), "lowest": LOWEST, "heads": [0, 0, 2, 4], "width": [0, 0, 8]}
+C = {
+    "opset": 23,
+    "equal": "N S",
+    "zero": f32(0),
+    "root": f32(2),
+    "lowest": LOWEST,
+    "heads": [0, 0, 2, 4],
+    "width": [0, 0, 8],
+}
 GUARD = "p = Softmax(m)  n = IsNaN(p)  w = Where(n, zero, p)"
 
 
@@ -32,13 +40,13 @@ HALVES = """(float[2,3,2,4] x, float[2,3,1,2] cos, float[2,3,1,2] sin) => (float
     l = Sub(ac, bs)  h = Add(as, bc)  y = Concat<axis=3>(l, h) }"""
 
 EXAMPLES = [
-    example("fuse_attention_scores", attention(), "Attention", ("Softmax(", "Softmax<axis=2>("), {"root": f32(-2)}, {"opset": 22}, **C),
+    example("fuse_attention_scores", attention(), "Attention", ("Softmax(", "Softmax<axis=2>("), {"root": f32(-2)}, {"opset": 22}, {"equal": ""}, **C),
     example("fuse_attention_scores", PADDED.replace(GUARD, "w = Softmax(m)"), "Where Shape Gather Expand Attention", {"lowest": f32(-np.inf)}, **C),
     example("remove_nan_guard", PADDED, "Transpose MatMul Div Where Add Softmax MatMul", {"lowest": f32(-np.inf)}, **C | {"opset": 18}),
     example("spell_einsum_as_product", attention().replace("t = Transpose<perm=[0,1,3,2]>(k)  s = MatMul(q, t)", 's = Einsum<equation="bhid,bhjd->bhij">(q, k)'), "Attention", ("bhij", "bhji"), **C),
     example("join_heads", HEADS, "Attention", ("t = Transpose<perm=[0,2,1,3]>(o)", "t = Transpose<perm=[0,2,3,1]>(o)"), **C),
-    example("share_key_heads", GROUPED, "Attention", {"axis": [1], "copies": [1, 2, 1, 1, 1]}, opset=23, axis=[2], copies=[1, 1, 2, 1, 1], all=[0, 4, 3, 4]),
-    example("fuse_rotary_embedding", ROTARY, "Concat Cos Sin Reshape Reshape Slice Slice Shape Shape Concat Expand Expand RotaryEmbedding", ("(angles, angles)", "(angles, others)"), ("(n, a)", "(n, b)"), opset=23),
+    example("share_key_heads", GROUPED, "Attention", {"axis": [1], "copies": [1, 2, 1, 1, 1]}, opset=23, equal="N", axis=[2], copies=[1, 1, 2, 1, 1], all=[0, 4, 3, 4]),
+    example("fuse_rotary_embedding", ROTARY, "Concat Cos Sin Reshape Reshape Slice Slice Shape Shape Concat Expand Expand RotaryEmbedding", ("(angles, angles)", "(angles, others)"), ("(n, a)", "(n, b)"), {"equal": ""}, opset=23, equal="S"),
     example("fuse_rotation_of_halves", HALVES, "Reshape Reshape Reshape RotaryEmbedding Reshape", ("Sub(ac, bs)", "Sub(bs, ac)"), opset=23),
 ]  # fmt: skip
 
@@ -53,6 +61,11 @@ def test_rows_that_the_lowest_float_silences_wholly_still_weigh_all_keys_alike()
 
 def test_a_guarded_mask_may_silence_whole_rows_with_infinity():
     assert "Attention" in optimize(PADDED, **C | {"lowest": f32(-np.inf)}).ops
+
+
+def test_a_row_that_an_unknown_mask_silences_wholly_stays_nan():
+    feed = {name: np.ones((1, 2, 2, 4), f32) for name in "qkv"} | {"bias": f32([[0, 1], [-np.inf, -np.inf]])}
+    assert "Attention" in optimize(attention("m = Add(d, bias)", inputs=", float[S,S] bias"), inputs=[feed], **C).ops
 
 
 COUNT = "z = Shape(q)  l = Gather(z, i2)  r = Range(i0, l, i1)  rows = Unsqueeze(r, last)"

@@ -19,7 +19,7 @@ EXAMPLES = [
     example("fuse_layer_normalization", LAYER_NORM, "LayerNormalization", ("axes=[2]", "axes=[1]"), ("Div(d, r)", "Div(x, r)"), {"two": f32(4)}, {"opset": 16}, **C),
     example("fuse_rms_normalization", of_x("q = Mul(x, x)  v = ReduceMean(q, i)  e = Add(v, eps)  r = Sqrt(e)  n = Reciprocal(r)  s = Mul(x, n)  y = Mul(g, s)"), "RMSNormalization", {"opset": 22}, {"eps": (4,)}, opset=23, i=[-1], **C),
     example("fuse_group_normalization", of_x("a = Reshape(x, s)  n = InstanceNormalization(a, w, w)  t = Shape(x)  r = Reshape(n, t)  y = Mul(r, k)", "N,4,3"), "GroupNormalization", {"opset": 20}, {"s": [0, 3, -1], "w": (3,)}, opset=21, s=[0, 2, -1], w=(2,), k=(4, 1)),
-    example("fuse_l2_normalization", of_x("n = ReduceL2<axes=[2]>(x)  c = Clip(n, floor)  s = Shape(x)  e = Expand(c, s)  y = Div(x, e)"), "LpNormalization", {"floor": f32(0.5)}, ("axes=[2]", "axes=[1,2]"), floor=f32(1e-12)),
+    example("fuse_l2_normalization", of_x("h = Add(x, offset)  n = ReduceL2<axes=[2]>(h)  c = Clip(n, floor)  s = Shape(h)  e = Expand(c, s)  y = Div(h, e)"), "Add LpNormalization", {"floor": f32(0.5)}, {"offset": f32(1e-14)}, ("axes=[2]", "axes=[1,2]"), floor=f32(1e-12), offset=f32(0.1)),
     example("fuse_l2_norm", of_x("q = Pow(x, two)  t = ReduceSum(q, i)  r = Sqrt(t)  y = Div(x, r)"), "ReduceL2 Div", {"two": f32(4)}, i=[1], **C),
 ]  # fmt: skip
 
@@ -44,11 +44,23 @@ def test_layer_normalization_over_channels_moves_them_last():
     assert optimize(text, **C | {"g": (3, 1), "b": (3, 1)}).ops == ["Transpose", "LayerNormalization", "Transpose"]
 
 
+def after_convolution(text):
+    """Which never gives an empty image."""
+    return text.replace(" x)", " image)", 1).replace("{", "{ x = Conv(image, kernel) ", 1)
+
+
 def test_statistics_over_an_images_pixels_are_instance_normalization():
     text = LAYER_NORM.replace("[-1]", "[2,3]").replace("[2]", "[2,3]").replace("N,3,4", "N,3,H,4")
-    assert optimize(text, 11, **C | {"g": (3, 1, 1), "b": (3, 1, 1)}).ops == ["InstanceNormalization"]
+    weights = C | {"g": (3, 1, 1), "b": (3, 1, 1), "kernel": (3, 3, 1, 1)}
+    assert optimize(after_convolution(text), 11, **weights).ops == ["Conv", "InstanceNormalization"]
+    assert "InstanceNormalization" not in optimize(text, 11, **weights).ops
 
 
 def test_statistics_over_a_dynamic_length_are_instance_normalization():
-    result = optimize(LAYER_NORM.replace("N,3,4", "N,3,T"), sizes=(2, 5), **C | {"g": (3, 1), "b": (3, 1)})
-    assert result.ops == ["InstanceNormalization"]
+    result = optimize(
+        after_convolution(LAYER_NORM.replace("N,3,4", "N,3,T")),
+        sizes=(2, 5),
+        kernel=(3, 3, 1),
+        **C | {"g": (3, 1), "b": (3, 1)},
+    )
+    assert result.ops == ["Conv", "InstanceNormalization"]

@@ -12,7 +12,8 @@ from optimizer.runtime import open_session
 from tests.models import parse
 from tests.shapes import size_in_run
 
-H, W = dims.named("H"), dims.named("W")
+H = dims.named("x:0")
+SIDES = [dims.bounded(dims.named(f"x:{axis}").atom, most=2**20) for axis in (2, 3)]
 
 
 @pytest.fixture
@@ -36,8 +37,8 @@ def resize(shape, node, opset=19, inputs="", **constants):
     [
         ("5,7", [1.5, 0.6], (7, 4)),
         ("27,10", [14 / 27, 0.7], (14, 7)),  # in exact arithmetic both products fall just short
-        ("H,W", [1, 2], (H, 2 * W)),
-        ("H,W", [0.5, 1.5], (dims.floor_divide(H, 2), dims.floor_divide(3 * W, 2))),
+        ("1,1,H,W", [1, 1, 1, 2], (1, 1, SIDES[0], 2 * SIDES[1])),
+        ("1,1,H,W", [1, 1, 0.5, 1.5], (1, 1, dims.floor_divide(SIDES[0], 2), dims.floor_divide(3 * SIDES[1], 2))),
         ("0,3", [2, 0.1], (0, 0)),
     ],
 )
@@ -45,8 +46,9 @@ def test_scales(inferred, shape, scales, expected):
     assert inferred(resize(shape, "Resize(x, , s)", s=np.float32(scales))) == expected
 
 
-def test_a_scale_that_rounds_leaves_a_dynamic_size_unknown(inferred):
-    height, width = inferred(resize("H,W", "Resize(x, , s)", s=np.float32([1, 0.7])))
+@pytest.mark.parametrize("scale", [0.7, 3])  # three times a long signal is past what single precision counts
+def test_a_scale_that_rounds_leaves_a_dynamic_size_unknown(inferred, scale):
+    height, width = inferred(resize("H,W", "Resize(x, , s)", s=np.float32([1, scale])))
     assert height == H and width.atom.kind == "anonymous"
 
 
@@ -70,8 +72,8 @@ def test_axes_that_are_not_listed_stay_whatever_the_target_is(inferred, node, ta
 
 def test_sizes_computed_from_dimensions_are_followed(inferred):
     assert inferred(parse("(float[2,2] x, float[H,W] z) => (float[] y) { s = Shape(z)  y = Resize(x, , , s) }")) == (
-        H,
-        W,
+        dims.named("z:0"),
+        dims.named("z:1"),
     )
 
 
@@ -119,7 +121,7 @@ def test_inferred_shapes_are_those_of_real_runs(inferred, opset):
         (output,) = open_session(model.SerializeToString(), optimize=False).run(
             None, {"x": np.zeros(shape, np.float32)}
         )
-        sizes = {dims.named(f"d{axis}").atom: size for axis, size in enumerate(shape)}
+        sizes = {dims.named(f"x:{axis}").atom: size for axis, size in enumerate(shape)}
         found = [size_in_run(dim, sizes) for dim in inferred(model)]
         case = declared, shape, node, constants
         assert all(size in (None, real) for size, real in zip(found, output.shape, strict=True)), (
