@@ -4,6 +4,7 @@ from optimizer.algebra.reshaping import reshape
 from optimizer.algebra.slicing import build_slice
 from optimizer.errors import NotKnown
 from optimizer.ir import Node, Value, dims
+from optimizer.ir.dtypes import FLOAT, SINGLE_OR_HALF
 from optimizer.ir.settings import Cut, permutation
 from optimizer.rewrite import Builder, constant, op, rule, variables
 
@@ -15,9 +16,11 @@ _PLAIN_ATTENTION = op.Attention(query, key, value).exclusive("attention")
 # Queries, keys and values from one projection, as [3, batch, heads, positions, size].
 _STACK = op.Transpose(stacked, perm=(2, 0, 3, 1, 4))
 _PICKED = op.Gather(_STACK, constant("index"), axis=0)
+_REPEATING = op.Attention(query, op.Reshape(op.Expand(key).named("keys")), op.Reshape(op.Expand(value).named("values")))
 
 
-@rule(op.Attention(query, op.Reshape(op.Expand(key).named("keys")), op.Reshape(op.Expand(value).named("values"))))
+# Both rules leave doubles alone: ONNX Runtime 1.23 gets those wrong once heads are shared or joined.
+@rule(_REPEATING, dtypes=SINGLE_OR_HALF)
 def share_key_heads(build: Builder, node: Node, query: Value, keys: Node, values: Node) -> Value | None:
     """Keys and values that are repeated for each query head of a group are grouped-query attention."""
     if query.rank != 4 or len(node.inputs) > 4 or len(node.outputs) > 1 or keys[0].shape[:3] != values[0].shape[:3]:
@@ -39,7 +42,7 @@ def _unrepeated(build: Builder, expand: Node, repeated: Value) -> Value:
     return reshape(build, expand[0], (batch, heads, *rest))
 
 
-@rule(op.Transpose(_PLAIN_ATTENTION, perm=_SWAP_HEADS_AND_POSITIONS), may_add_nodes=True)
+@rule(op.Transpose(_PLAIN_ATTENTION, perm=_SWAP_HEADS_AND_POSITIONS), dtypes=SINGLE_OR_HALF, may_add_nodes=True)
 def join_heads(build: Builder, node: Node, attention: Node, query: Value, key: Value, value: Value) -> Value | None:
     """Attention splits [batch, positions, width] into heads, and joins them again, by itself."""
     if len(attention.inputs) > 4 or len(attention.outputs) > 1:
@@ -49,6 +52,8 @@ def join_heads(build: Builder, node: Node, attention: Node, query: Value, key: V
         return None
     if not isinstance(value.shape[-1], int):
         return None  # ONNX would infer a width of 0
+    if query.dtype != FLOAT and query.size(1) != key.size(1):
+        return None  # ONNX Runtime 1.23 gets halves wrong where heads are both shared and joined
     joined = [_joined(build, operand) for operand in operands]
     result = build.like(attention, *joined, q_num_heads=query.size(1), kv_num_heads=key.size(1))
     return reshape(build, result, node.output.shape)

@@ -123,3 +123,15 @@ def test_heads_of_a_dynamic_size_stay_apart():
     text = HEADS.replace("float[N,S,8] c", "float[N,S,2,W] c").replace("Reshape(c, heads)", "Identity(c)")
     result = optimize(text.replace("N,S", "2,3"), **C | {"width": [0, 0, -1]})
     assert not result.fired["join_heads"]
+
+
+@pytest.mark.parametrize(("dtype", "shares", "joins"), [("float", 1, 2), ("float16", 1, 1), ("double", 0, 0)])
+def test_heads_are_rearranged_only_as_older_runtimes_compute_them_correctly(dtype, shares, joins):
+    def fired(rule, text, **weights):
+        return optimize(text.replace("float", dtype), **weights).fired[rule]
+
+    grouped = HEADS.replace("float[N,S,8] a", "float[N,S,16] a").replace("(a, heads)", "(a, more)")
+    repeats = {"axis": [2], "copies": [1, 1, 2, 1, 1], "all": [0, 4, 3, 4]}
+    assert fired("share_key_heads", GROUPED, opset=23, **repeats) == shares
+    grouping = C | {"more": [0, 0, 4, 4], "width": [0, 0, 16]}
+    assert fired("join_heads", HEADS, **C) + fired("join_heads", grouped, **grouping) == joins
