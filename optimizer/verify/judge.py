@@ -1,7 +1,7 @@
 """Run the original and the result, one at a time, and give the verdict."""
 
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
@@ -38,6 +38,7 @@ def verify(
     checks: Checks = _DEFAULT_CHECKS,
     *,
     input_shapes: Mapping[str, tuple[int, ...]] = {},
+    equal_dims: Collection[str] = (),
     samples: Samples | None = None,
     data_files: Mapping[str, Path] | None = None,
     threads: int = 0,
@@ -64,6 +65,7 @@ def accepted_feeds(
     checks: Checks = _DEFAULT_CHECKS,
     *,
     input_shapes: Mapping[str, tuple[int, ...]] = {},
+    equal_dims: Collection[str] = (),
     samples: Samples | None = None,
     data_files: Mapping[str, Path] | None = None,
     may_enlarge: bool = False,
