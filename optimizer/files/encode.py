@@ -6,6 +6,7 @@ from typing import Any
 
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
+from optimizer.annotations import annotated_names, rename_sharded_tensors
 from optimizer.ir import Graph, Model, Node, Tensor, Value, dtypes
 from optimizer.ir.tensor import InlineTensor
 
@@ -49,16 +50,25 @@ def embed(tensor: Tensor, proto: TensorProto) -> None:
 
 
 def _homes(model: Model) -> dict[Graph, list[Value]]:
-    """Each pooled constant goes into the innermost graph around all its readers, where the runtime can pack it."""
+    """Each pooled constant goes into the innermost graph around all its readers, where the runtime can pack it.
+
+    A graph that annotates its quantization counts as a reader.
+    """
     graphs = list(model.graph.graphs())
     stored = {value for graph in graphs for value in graph.initializers}
+    annotating = defaultdict(set)
+    for graph in graphs:
+        for annotation in graph.shell.quantization_annotation:
+            for name in annotated_names(annotation):
+                annotating[name].add(graph)
     homes = defaultdict(list)
     for value in model.constants():
         if value in stored:
             continue
         home = model.graph
         if len(graphs) > 1:
-            first, *others = ([*graph.scopes()] for graph in {reader.graph for reader, _ in value.uses})
+            reading = {reader.graph for reader, _ in value.uses}.union(annotating.get(value.name, ()))
+            first, *others = ([*graph.scopes()] for graph in reading)
             home = next(graph for graph in first if all(graph in scopes for scopes in others))
         homes[home].append(value)
     return homes
@@ -101,6 +111,8 @@ class _Encoder:
             proto.name = node.name
         proto.input.extend([value.name if value else "" for value in node.inputs])
         proto.output.extend([value.name for value in node.outputs])
+        if node.proto is not None and node.proto.device_configurations:
+            rename_sharded_tensors(node.proto, proto)
 
     def tensor(self, tensor: Tensor, proto: TensorProto) -> None:
         if tensor.header is not None:

@@ -3,7 +3,9 @@
 import re
 from collections.abc import Iterator
 
+from optimizer.annotations import QuantizationAnnotations
 from optimizer.errors import ModelError
+from optimizer.hidden_shapes import reveal_shapes
 from optimizer.ir import Graph, Model, Node, Value
 from optimizer.ir.constants import constant_data
 from optimizer.ir.model import NAME_MARK
@@ -26,8 +28,11 @@ def prepare(rewriter: Rewriter) -> None:
     model.provenance.originals = [Original(node.known_as, node.op, node.opset) for node in nodes]
     if model.shell.ir_version < 4:
         _stop_listing_initializers_as_inputs(model)
+    hiding = reveal_shapes(model)
+    annotations = QuantizationAnnotations(model)
     _make_names_unique(model)
-    rewriter.record(_lift_constants(model))
+    annotations.follow_values()
+    rewriter.record([*hiding, *_lift_constants(model)])
     model.pool_constants()
     shape_inputs(model, rewriter.options.input_shapes)
     for graph in model.graph.graphs():

@@ -343,4 +343,10 @@ def test_an_adapted_node_keeps_its_name_its_notes_and_its_first_origin():
     helper.set_metadata_props(model.graph.node[0], {"layer": "head"})
     node = upgraded(upgraded(model, 11, 13).model, 13).node("Split")
     assert (node.name, node.doc_string, node.metadata_props[0].value) == ("halve", "two halves", "head")
-    assert former(node) == ("Split", "11")
+    assert former(node) == ("Split", "13")
+
+
+def test_nodes_get_metadata_only_in_files_that_have_the_field():
+    text = "(float[N,3] x) => (float[N,3] y) { y = Softmax(x) }"
+    assert not upgraded(text, 11, 20).node("Softmax").metadata_props
+    assert former(upgraded(upgraded(text, 11, 21).model, 21).node("Softmax")) == ("Softmax", "11")
