@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
 
-from google.protobuf.message import DecodeError, Message
-from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto
+from google.protobuf.message import DecodeError
+from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, SparseTensorProto, TensorProto
 
 from optimizer.errors import ModelError
 from optimizer.files.wire import LENGTH_DELIMITED, Field, Source, Spliced, splice
@@ -45,7 +45,8 @@ def read_skeleton(path: Path, from_bytes: int = LARGE_BYTES) -> ModelProto:
 def data_locations(path: Path) -> list[str]:
     """The external-data files that a model names, as paths below its folder."""
     proto = read_skeleton(path)
-    tensors = (tensor for part in (proto.graph, *proto.functions) for tensor in _tensors(part))
+    parts: list[GraphProto | FunctionProto] = [proto.graph, *proto.functions]
+    tensors = (tensor for part in parts for tensor in _tensors(part))
     locations = {reference_of(tensor)[0] for tensor in tensors if tensor.data_location == TensorProto.EXTERNAL}
     return sorted(locations - {THIS_FILE})
 
@@ -94,14 +95,28 @@ def _as_reference(source: Source, tensor: Field) -> Spliced[bytes] | None:
     return Spliced([encoded], len(encoded))
 
 
-def _tensors(part: Message) -> Iterator[TensorProto]:
-    nodes: list[NodeProto] = part.node  # type: ignore[attr-defined]
+def sparse_parts(tensors: Iterable[SparseTensorProto]) -> Iterator[TensorProto]:
+    for sparse in tensors:
+        yield from (sparse.values, sparse.indices)
+
+
+def attribute_tensors(attribute: AttributeProto) -> Iterator[TensorProto]:
+    """However deep."""
+    if attribute.type in (AttributeProto.TENSOR, AttributeProto.TENSORS):
+        yield from (attribute.t, *attribute.tensors)
+    elif attribute.type in (AttributeProto.SPARSE_TENSOR, AttributeProto.SPARSE_TENSORS):
+        yield from sparse_parts((attribute.sparse_tensor, *attribute.sparse_tensors))
+    elif attribute.type in (AttributeProto.GRAPH, AttributeProto.GRAPHS):
+        for graph in (attribute.g, *attribute.graphs):
+            yield from _tensors(graph)
+
+
+def _tensors(part: GraphProto | FunctionProto) -> Iterator[TensorProto]:
     if isinstance(part, GraphProto):
-        yield from part.initializer
-    for node in nodes:
+        yield from (*part.initializer, *sparse_parts(part.sparse_initializer))
+    else:
+        for default in part.attribute_proto:
+            yield from attribute_tensors(default)
+    for node in part.node:
         for attribute in node.attribute:
-            if attribute.type in (AttributeProto.TENSOR, AttributeProto.TENSORS):
-                yield from (attribute.t, *attribute.tensors)
-            elif attribute.type in (AttributeProto.GRAPH, AttributeProto.GRAPHS):
-                for graph in (attribute.g, *attribute.graphs):
-                    yield from _tensors(graph)
+            yield from attribute_tensors(attribute)

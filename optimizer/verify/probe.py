@@ -14,7 +14,7 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto
 
 from optimizer.errors import ModelError
 from optimizer.files import data_file_beside
-from optimizer.files.skeleton import THIS_FILE, read_skeleton, refer, reference_of
+from optimizer.files.skeleton import THIS_FILE, read_skeleton, refer, reference_of, sparse_parts
 from optimizer.ir import Array, dtypes
 from optimizer.ir.tensor import LARGE_BYTES, InlineTensor, StoredTensor
 
@@ -87,7 +87,11 @@ class Probe:
         """Each with whether the runtime can take it from a file."""
         for graph in self.graphs:
             yield from ((tensor, True) for tensor in graph.initializer)
+            yield from ((tensor, False) for tensor in sparse_parts(graph.sparse_initializer))
         for node in self.nodes:
+            if node.op_type == "Constant" or node.domain:
+                sparse = (tensor for each in node.attribute for tensor in (each.sparse_tensor, *each.sparse_tensors))
+                yield from ((tensor, False) for tensor in sparse_parts(sparse))
             if node.op_type == "Constant":
                 yield from ((attribute.t, True) for attribute in node.attribute)
             elif node.domain or node.op_type == "ConstantOfShape":
