@@ -7,7 +7,8 @@ from typing import Any
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
 
 from optimizer.errors import ModelError
-from optimizer.files.skeleton import THIS_FILE, reference_of, require_text
+from optimizer.files.checksums import Checksums
+from optimizer.files.skeleton import THIS_FILE, attribute_tensors, reference_of, require_text, sparse_parts
 from optimizer.ir import Function, Graph, Model, Node, Tensor, Value
 from optimizer.ir.model import imported_opsets
 from optimizer.ir.signature import plain_attribute
@@ -38,6 +39,7 @@ class _Decoder:
         self.locate = locate
         self.ir_version = ir_version
         self.files: dict[str, tuple[Path, int]] = {}
+        self.checksums = Checksums()
         self.node_count = 0
 
     def function(self, proto: FunctionProto) -> Function:
@@ -47,6 +49,8 @@ class _Decoder:
             node=proto.node,
         )
         proto.ClearField("node")
+        for default in proto.attribute_proto:
+            self._take_in(attribute_tensors(default))
         return Function(proto, self.graph(body, imported_opsets(proto), None, []))
 
     def graph(self, proto: GraphProto, opsets: dict[str, int], owner: Node | None, outer: list[Scope]) -> Graph:
@@ -56,6 +60,7 @@ class _Decoder:
         graph.inputs = [Value(declared.name) for declared in proto.input]
         scope = {value.name: value for value in graph.inputs}
         scope |= {sparse.values.name: Value(sparse.values.name) for sparse in proto.sparse_initializer}
+        self._take_in(sparse_parts(proto.sparse_initializer))
         self._initializers(graph, scope)
         scopes = [scope, *outer]
 
@@ -118,7 +123,14 @@ class _Decoder:
                 return tuple(map(self._tensor, proto.tensors))
             case AttributeProto.GRAPHS if proto.graphs:
                 return bodies(proto.graphs)
+        self._take_in(attribute_tensors(proto))
         return proto
+
+    def _take_in(self, protos: Iterable[TensorProto]) -> None:
+        """These stay messages and are written back as such, so they have to hold their own data."""
+        for proto in protos:
+            if proto.data_location == TensorProto.EXTERNAL and isinstance(tensor := self._tensor(proto), StoredTensor):
+                proto.raw_data = bytes(tensor.read(0, tensor.nbytes))
 
     def _tensor(self, proto: TensorProto) -> Tensor:
         shape = tuple(proto.dims[:])
@@ -133,6 +145,7 @@ class _Decoder:
             raise ModelError(f"the data of tensor {proto.name!r} does not fit its shape")
         if offset + tensor.nbytes > file_size:
             raise ModelError(f"the external data file {location!r} is truncated: tensor {proto.name!r} is not in it")
+        self.checksums.check(proto, tensor, location)
         proto.ClearField("data_location")
         proto.ClearField("external_data")
         if tensor.is_large:

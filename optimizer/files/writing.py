@@ -8,10 +8,13 @@ from pathlib import Path
 from typing import BinaryIO
 
 import xxhash
+from google.protobuf.message import EncodeError
 from onnx import TensorProto
 
 from optimizer.data_files import data_file_name
-from optimizer.files.encode import encode
+from optimizer.errors import ModelError
+from optimizer.files.encode import embed, encode
+from optimizer.files.inline import inline_tensors
 from optimizer.files.skeleton import refer
 from optimizer.files.streaming import stream_pieces, write_chunks
 from optimizer.files.wire import Field, Source, Spliced, field_header, splice
@@ -85,9 +88,13 @@ def _save_with_data_file(model: Model, path: Path, keep_cached: bool) -> list[Pa
     placed: list[tuple[Tensor, TensorProto, int]] = []
     pieces: list[bytes | Tensor] = []
     size, digest = 0, xxhash.xxh3_128()
+    inline = inline_tensors(model)
 
     def append(tensor: Tensor, proto: TensorProto) -> None:
         nonlocal size
+        if tensor in inline:
+            embed(tensor, proto)
+            return
         padding = -size % (_PAGE if tensor.nbytes >= _PAGE_ALIGNED_FROM else _ALIGNMENT)
         pieces.extend((bytes(padding), tensor))
         placed.append((tensor, proto, size + padding))
@@ -108,6 +115,10 @@ def _save_with_data_file(model: Model, path: Path, keep_cached: bool) -> list[Pa
         for tensor, proto, offset in placed:
             refer(proto, data_file.name, offset, tensor.nbytes)
         written.append(data_file)
+    try:
+        serialized = message.SerializeToString()
+    except EncodeError as error:
+        raise ModelError("the graph, its sparse tensors and its attributes exceed protobuf's 2 GB") from error
     with replacing(path) as model_file:
-        model_file.write(message.SerializeToString())
+        model_file.write(serialized)
     return [*written, path]
