@@ -4,7 +4,7 @@ import math
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -17,11 +17,10 @@ from optimizer.verify.generate import Generator, Style, is_mask, nudged, padding
 from optimizer.verify.interface import Input, is_declared_empty
 from optimizer.verify.probe import Probe
 from optimizer.verify.running import Feed, Outputs, Refusal
-from optimizer.verify.samples import Misfit, Samples, read_set, sample_sets
+from optimizer.verify.samples import Samples, read_samples
 from optimizer.verify.sizes import Dimensions, Sizes
 
 GENERATED = "generated"
-_MAX_SAMPLE_SETS = 16
 _MAX_BLANK_RUNS = 6  # a refusal is usually quick, but an empty answer takes a whole run
 _MAX_ELEMENTS = 1 << 21
 _TINY_MODEL_BYTES = 128 * 1024  # costs nothing to run, and has few outputs for a fault to show in
@@ -96,15 +95,14 @@ class Search:
         return [name for name in names if all(is_blank(case.expected[name]) for case in cases)]
 
     def _use_samples(self, samples: Samples) -> None:
-        sets = sample_sets(samples)
-        if len(sets) > _MAX_SAMPLE_SETS:
-            self.notes.append(f"only the first {_MAX_SAMPLE_SETS} of {len(sets)} sample sets were used")
-        for folder, files in islice(sets.items(), _MAX_SAMPLE_SETS):
+        feeds, notes = read_samples(samples, self._inputs)
+        self.notes += notes
+        for folder, sample in feeds.items():
             try:
-                feed = self._resized(read_set(folder, files, self._inputs), {})  # to the shapes that are pinned
+                feed = self._resized(sample, {})  # to the shapes that are pinned
                 if case := self._try(folder, feed):
                     self.cases.append(case)
-            except (Misfit, Refusal) as error:
+            except Refusal as error:
                 self.notes.append(f"{folder} does not fit the model: {error}")
 
     def _vary_sample(self, is_random: bool) -> None:
