@@ -36,7 +36,9 @@ def build_report(
     originals = description["provenance"]["originals"]
     return {
         "status": "optimized" if outcome.verdict and outcome.is_publishable else "unverified",
-        "options": {**asdict(options), "skip": sorted(options.skip), "enable": sorted(options.enable)},
+        "options": {
+            name: sorted(each) if isinstance(each, frozenset) else each for name, each in asdict(options).items()
+        },
         "versions": _versions(with_runtime=outcome.verdict is not None),
         "before": {
             **vars(outcome.passes[0].before),

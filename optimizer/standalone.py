@@ -2,15 +2,16 @@
 
 import gc
 import os
-import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from optimizer import pipeline, repair
 from optimizer.data_files import is_our_data_file
+from optimizer.drafts import draft_folder, is_draft
 from optimizer.errors import UNCOMPUTABLE_WEIGHT, ModelError
 from optimizer.files import data_file_beside, data_locations, load, save
+from optimizer.files.permissions import inherit_permissions
 from optimizer.ir import Model
 from optimizer.options import Checks, Options
 from optimizer.outcome import REPORT_SUFFIX, Outcome, PassStats, Tuning, Verdict
@@ -25,10 +26,14 @@ def optimize_file(
     checks: Checks | None,
     progress: Callable[[str], None] = lambda _: None,
     tuning: Tuning | None = None,
+    samples: Mapping[str, Path] | None = None,
 ) -> tuple[Outcome, Report | None]:
-    """Without `checks`, nothing is verified. If the outcome is not publishable, nothing is written or reported."""
+    """Without `checks`, nothing is verified. If the outcome is not publishable, nothing is written or reported.
+
+    `samples` say where the model's are, if not beside it.
+    """
     with _drafts_beside(out) as folder:
-        bench = _LiveBench(source, folder / out.name, checks or Checks(), progress)
+        bench = _LiveBench(source, folder / out.name, checks or Checks(), samples, progress)
         if out.resolve() in bench.data_files.values():
             raise ModelError(f"{out} holds the model's weights, so the result cannot go there")
         source_bytes = sum(file.stat().st_size for file in {source, *bench.data_files.values()})
@@ -43,6 +48,7 @@ def optimize_file(
         report_draft = folder / f"{out.name}{REPORT_SUFFIX}"
         report_draft.write_bytes(encode_report(report))
         superseded = _superseded_data_files(out, source, {draft.name for draft in drafts})
+        _keep_permissions(out, drafts, report_draft)
         for draft in (*drafts, report_draft):
             os.replace(draft, out.with_name(draft.name))
         for file in superseded:
@@ -61,10 +67,18 @@ class _DataFiles(dict[str, Path]):
 
 
 class _LiveBench:
-    def __init__(self, source: Path, draft: Path, checks: Checks, progress: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        source: Path,
+        draft: Path,
+        checks: Checks,
+        samples: Mapping[str, Path] | None,
+        progress: Callable[[str], None],
+    ) -> None:
         self.source = source
         self.draft = draft
         self.checks = checks
+        self.samples = samples
         self.progress = progress
         self.data_files = _DataFiles(source)
         self.drafts: list[Path] = []
@@ -98,7 +112,14 @@ class _LiveBench:
         self.progress("verifying")
         from optimizer.verify import verify
 
-        return verify(self.source, self.draft, self.checks, input_shapes=options.input_shapes)
+        return verify(
+            self.source,
+            self.draft,
+            self.checks,
+            input_shapes=options.input_shapes,
+            equal_dims=options.equal_dims,
+            samples=self.samples,
+        )
 
     def reproduce(self, pass_: Pass, rule: str, options: Options) -> str:
         from optimizer.reproducer import reproduce
@@ -113,18 +134,24 @@ def _drafts_beside(out: Path) -> Iterator[Path]:
     """A folder in which the files have their final names, and from which a rename publishes them."""
     if os.path.exists(out) and not out.is_file():
         raise ModelError(f"cannot write {out}: it is a folder or a device, and not a file")
-    folder = out.with_name(f".{os.urandom(8).hex()}.draft")
     try:
-        folder.mkdir()
-        yield folder
+        with draft_folder(out.parent) as folder:
+            yield folder
     except OSError as error:
-        if error.filename and folder.name not in os.fspath(error.filename):
+        if error.filename and not is_draft(error.filename):
             raise ModelError(f"cannot read {error.filename}: {error.strerror}") from error
         if not os.path.isdir(out.parent):
             raise ModelError(f"cannot write {out}: there is no folder {out.parent}") from error
         raise ModelError(f"cannot write {out}: {error.strerror}") from error
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _keep_permissions(out: Path, drafts: list[Path], report: Path) -> None:
+    """The weights and the report tell as much as the model does, so neither is more open than that was."""
+    *data_files, model = drafts
+    inherit_permissions(model, [out])
+    inherit_permissions(report, [out, out.with_name(report.name)])
+    for data_file in data_files:
+        inherit_permissions(data_file, [out, *(out.parent / location for location in sorted(_locations(out)))])
 
 
 def _superseded_data_files(out: Path, source: Path, new_names: set[str]) -> list[Path]:

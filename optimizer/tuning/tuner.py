@@ -18,6 +18,7 @@ import xxhash
 
 import optimizer
 from optimizer import latency
+from optimizer.drafts import draft_folder
 from optimizer.errors import ModelError, RuleError
 from optimizer.files import load, replacing, save
 from optimizer.ir import Model
@@ -64,8 +65,8 @@ def tune(
     """
     try:
         decisions.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory() as scratch:
-            search = _Search(subject, options, Path(scratch))
+        with draft_folder(Path(tempfile.gettempdir())) as scratch:
+            search = _Search(subject, options, scratch)
             remembered = decisions / f"{search.key()}.json"
             if (tuning := _recall(remembered)) is None:
                 tuning = search.run(progress)
@@ -93,6 +94,7 @@ class _Search:
         self.scratch = scratch
         self.where: dict[str, Any] = {
             "input_shapes": options.input_shapes,
+            "equal_dims": options.equal_dims,
             "samples": subject.samples,
             "data_files": subject.data_files,
         }
@@ -120,7 +122,7 @@ class _Search:
         rules = sorted(options.skip), sorted(options.enable)
         asked = options.opset, rules, options.threads, options.tuning_seconds, asdict(self.subject.checks)
         setting = latency.cpu_name(), ort.__version__
-        digest.update(json.dumps([inputs, asked, setting], sort_keys=True).encode())
+        digest.update(json.dumps([inputs, asked, sorted(options.equal_dims), setting], sort_keys=True).encode())
         return digest.hexdigest()
 
     def run(self, progress: Callable[[str], None]) -> Tuning:
