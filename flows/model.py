@@ -7,7 +7,7 @@ from prefect import State, flow, runtime
 from prefect.states import Completed, Failed
 from pydantic import BaseModel, SecretStr
 
-from infra.cache import Cache, Lease
+from infra.cache import Cache, Lease, key_of
 from infra.cache.eviction import make_room
 from infra.children import Limits, Remote, borrow
 from infra.errors import CacheMiss, Changed, ChildFailure, StorageError
@@ -21,7 +21,7 @@ from optimizer import repair
 from optimizer.errors import ModelError, RuleError
 from optimizer.latency import cpu_name, is_slower
 from tasks.bench import CachedBench
-from tasks.job import Job, Receipt
+from tasks.job import Job, Receipt, Source
 from tasks.model import fetch, measure, publish
 from tasks.record import with_outcome
 from tasks.workshop import Workshop
@@ -86,7 +86,7 @@ def _culprit(bench: CachedBench, error: BaseException) -> str | None:
 
 
 def _blank(job: Job) -> Outcome:
-    return Outcome(job.name, "failed", "withheld", options=job.config.model_dump(exclude={"measure_latency"}))
+    return Outcome(job.name, "failed", "withheld", options=job.config.dump_for_records())
 
 
 def _persevere(bench: CachedBench, job: Job, context: RunContext, settings: Settings) -> Receipt:
@@ -120,7 +120,8 @@ def _optimize(bench: CachedBench, job: Job, context: RunContext) -> Receipt:
     )
     if not outcome.is_publishable:
         return Receipt(entry, bench.code.whole, source.versions)
-    key = LatencyKey(source.digest, draft.digest, cpu_name(), job.options.threads, bench.code.versions["onnxruntime"])
+    runtime_version = bench.code.versions["onnxruntime"]
+    key = LatencyKey(_workload(job, source), draft.digest, cpu_name(), job.options.threads, runtime_version)
     database, can_be_timed = (
         connect(context.history_url.get_secret_value()),
         job.config.verify and draft.digest != source.model,
@@ -132,3 +133,11 @@ def _optimize(bench: CachedBench, job: Job, context: RunContext) -> Receipt:
     published = publish(workshop, bench.state, slower)
     entry = replace(entry, publication="stale" if slower else "published", latency=key if trials else None)
     return Receipt(entry, bench.code.whole, source.versions, published.versions, is_untimed=can_be_timed and not trials)
+
+
+def _workload(job: Job, source: Source) -> str:
+    """The original and the samples that it is timed on, so that other samples are timed anew."""
+    used = {name: digest for name, digest in source.samples.items() if digest}
+    # Histories know a model with only the Model Zoo's layout beside it by its digest alone.
+    is_model_zoo = not job.config.samples and all(name.startswith("test_data_set_") for name in used)
+    return source.digest if is_model_zoo else key_of(source.digest, used)

@@ -14,6 +14,8 @@ from infra.errors import UsageError
 from infra.storage import absolute_address
 
 FILE_NAME = "zoosmith.toml"
+NOT_IN_RESULTS = frozenset({"measure_latency", "samples"})
+"""The options of a run that only say how its results are tested."""
 
 
 def _address(text: str, info: ValidationInfo) -> str:
@@ -29,8 +31,16 @@ def _library(text: str, info: ValidationInfo) -> str:
     return path
 
 
+def _equal_dims(text: str) -> str:
+    names = [name.strip() for name in text.split("=")]
+    if not all(names):
+        raise ValueError(f"{text!r} is not a dimension's name, or several joined by =")
+    return "=".join(names)
+
+
 _Address = Annotated[str, Field(min_length=1), AfterValidator(_address)]
 _Size = Annotated[int, Field(gt=0, strict=True)]
+_EqualDims = Annotated[str, AfterValidator(_equal_dims)]
 
 
 class Overrides(BaseModel):
@@ -47,6 +57,13 @@ class Overrides(BaseModel):
     input_shapes: dict[str, list[Annotated[int, Field(ge=0, strict=True)]]] = Field(
         default={}, description="Shapes to pin, by the input's name."
     )
+    equal_dims: list[_EqualDims] = Field(
+        default=[],
+        description="Input dimensions that are always equal: their shared name, or names or INPUT:AXIS joined by =.",
+    )
+    samples: _Address | None = Field(
+        default=None, description="A folder of sample inputs, in any store. By default, those beside each model."
+    )
     threads: Annotated[_Size, Field(le=1024)] | None = Field(
         default=None, description="The threads that models are served with, for tuning and timing. By default, one."
     )
@@ -59,7 +76,7 @@ class Overrides(BaseModel):
     @property
     def given(self) -> dict[str, Any]:
         """Those that change what is published."""
-        return self.model_dump(exclude_defaults=True, exclude={"measure_latency"})
+        return self.model_dump(exclude_defaults=True, exclude=set(NOT_IN_RESULTS))
 
     def without_defaults(self) -> "Overrides":
         """A form sends every field, set or not."""
@@ -72,6 +89,11 @@ class ModelConfig(Overrides):
     tolerance: Annotated[float, Field(ge=0, lt=1, strict=True)] | None = None
     sizes: dict[str, Annotated[list[_Size], Field(min_length=1)]] = {}
     custom_op_libraries: list[Annotated[str, AfterValidator(_library)]] = []
+
+    def dump_for_records(self, names: Iterable[str] | None = None) -> dict[str, Any]:
+        """For what outlasts a release. Older records lack the newer options, so those are left out unless set."""
+        unset = {name for name in ("equal_dims", "samples") if not getattr(self, name)}
+        return self.model_dump(include=None if names is None else set(names), exclude={"measure_latency", *unset})
 
     def under(self, layer: Overrides) -> Self:
         """What the layer sets wins. Lists and tables are joined."""

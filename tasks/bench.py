@@ -59,7 +59,7 @@ class CachedBench:
         self.draft()
 
     def verify(self, options: Options) -> Verdict:
-        key = (self.draft().digest, options.input_shapes, self._verification_key())
+        key = (self.draft().digest, options.input_shapes, options.equal_dims, self._verification_key())
         verdict, was_cached = self._call(model.verify, key, self.state, self._threads)
         if was_cached and verdict.status != "verified":  # the runtime may only have been short of memory or disk
             verdict, _ = self._call(model.verify.with_options(refresh_cache=True), key, self.state, self._threads)
@@ -77,7 +77,8 @@ class CachedBench:
     def _verification_key(self) -> object:
         assert self.source is not None
         checks = asdict(self._job.checks) | {"custom_op_libraries": self._job.library_digests}
-        return self.source.digest, self.source.samples, checks, self.code.verifier
+        samples = self.source.samples, self._job.config.samples is None  # of a named folder, one has to fit
+        return self.source.digest, samples, checks, self.code.verifier
 
     def _call(self, task: Task[..., Result], key: object, *arguments: object) -> tuple[Result, bool]:
         """The task's result, and whether that came from the cache."""

@@ -39,6 +39,7 @@ def discover(request: Request, cache: Cache) -> Plan:
         adopt_options(request, found)
     keys = {job.name: _receipt_key(job) for job in found.jobs}
     receipts = cache.map(lambda key: recall(cache, key, Receipt), keys.values())
+    listed = found.sources | found.samples
     code, unchanged, pending = installed_code().whole, [], []
     for job, receipt in zip(found.jobs, receipts):
         if (
@@ -46,7 +47,7 @@ def discover(request: Request, cache: Cache) -> Plan:
             and receipt.code == code
             and not (receipt.is_untimed and job.config.measure_latency)
             and not _deserves_another_try(receipt)
-            and _holds(found.sources, receipt.source_versions)
+            and _holds(listed, receipt.source_versions)
             and _holds(found.results, receipt.published_versions)
         ):
             unchanged.append(_as_cached(receipt))

@@ -12,7 +12,7 @@ from infra.history.records import Outcome
 from optimizer.options import Checks, Options
 
 Versions = dict[str, str | None]
-"""Of files in storage, by name."""
+"""Of files in storage, by name. A sample in a folder of its own goes by its whole address."""
 
 
 def options_of(config: ModelConfig) -> Options:
@@ -23,6 +23,7 @@ def options_of(config: ModelConfig) -> Options:
         skip=frozenset(config.skip),
         enable=frozenset(config.enable),
         input_shapes=shapes,
+        equal_dims=frozenset(config.equal_dims),
         **config.model_dump(include={"threads", "tuning_seconds"}, exclude_none=True),
     )
 
@@ -41,7 +42,7 @@ class Job(BaseModel):
     destination: str
     name: str
     samples: list[str]
-    """As paths below the model's folder."""
+    """As paths below the folder that the configuration names, or else below the model's."""
     config: ModelConfig
     takes_over: bool = False
     """It may replace the result of another zoo."""
@@ -73,6 +74,7 @@ class Source:
     model: str
     data_files: dict[str, str]
     samples: dict[str, str]
+    """One that is misnamed is not fetched, and has an empty digest."""
     bytes: int
     """Without the samples."""
     versions: Versions

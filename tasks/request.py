@@ -69,8 +69,8 @@ class Request:
 
     def config_of(self, name: str, overrides: Overrides) -> ModelConfig:
         config = self.config.for_model(self.zoo, name).under(overrides)
-        normal = {"target": config.target or "portable", "skip": sorted(config.skip), "enable": sorted(config.enable)}
-        return config.model_copy(update=normal)
+        sets = {name: sorted(getattr(config, name)) for name in ("skip", "enable", "equal_dims")}
+        return config.model_copy(update={"target": config.target or "portable", **sets})
 
 
 def check_rule_names(config: Config, overrides: Overrides) -> None:

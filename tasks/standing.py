@@ -5,7 +5,7 @@ import json
 
 from pydantic import ValidationError
 
-from infra.config import Overrides
+from infra.config import NOT_IN_RESULTS, Overrides
 from infra.errors import UsageError
 from infra.storage import WritableStore
 from tasks.ownership import REMEDY, mark_of
@@ -35,7 +35,7 @@ def check_same_options(request: Request, standing: Overrides, name: str) -> None
     """Turning verification back on is no other option."""
     if standing.given != request.overrides.given:
         old, new = (
-            request.config_of(name, each).model_dump(exclude={"measure_latency"})
+            request.config_of(name, each).model_dump(exclude=set(NOT_IN_RESULTS))
             for each in (standing, request.overrides)
         )
         if other := [key for key in new if new[key] != old[key] and (key, new[key]) != ("verify", True)]:

@@ -1,8 +1,6 @@
 """List a zoo and its destination, and refuse what would go wrong. Needs no Prefect, so it can come first."""
 
 import os
-import re
-from collections import defaultdict
 from dataclasses import dataclass
 from functools import partial
 from itertools import compress
@@ -17,9 +15,8 @@ from tasks.job import Job
 from tasks.memory import recall_published
 from tasks.ownership import REMEDY, is_foreign_report
 from tasks.request import Request, check_opsets, check_rule_names
+from tasks.samples import SampleIndex
 from tasks.standing import check_same_options, options_file, read_standing, write_standing
-
-_SAMPLE = re.compile(r"(?P<folder>.*/|)(?P<sample>test_data_set_[^/]*/input_[^/]*\.pb)", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -30,6 +27,8 @@ class Survey:
     misnamed: list[str]
     """Models whose names are not UTF-8, with those bytes escaped. Neither S3 nor a database can hold such a name."""
     sources: dict[str, Entry]
+    samples: dict[str, Entry]
+    """Those in folders that an option names, by their whole addresses."""
     results: dict[str, Entry]
     standing: Overrides
     """What this zoo filled the destination with."""
@@ -69,26 +68,26 @@ def survey(request: Request, cache: Cache) -> Survey:
             if not _is_result(request, results, name, cache):
                 raise UsageError(f"{request.destination}/{name} is not a result, as it has no report; {REMEDY}")
             check_same_options(request, standing, name)
-    samples = defaultdict(list)
-    for path in filter(None, map(_SAMPLE.fullmatch, sorted(sources))):
-        samples[path["folder"]].append(path["sample"])
+    samples = SampleIndex(sources, names)
+    if request.overrides.samples:
+        samples.require(request.overrides.samples)
+    configs = {name: request.config_of(name, request.overrides) for name in names if name == _escaped(name)}
     jobs = [
         Job(
             source=request.source,
             destination=request.destination,
             name=name,
-            samples=samples[name[: name.rfind("/") + 1]],
-            config=request.config_of(name, request.overrides),
+            samples=samples.of(name, config.samples),
+            config=config,
             takes_over=request.replace or request.owns_destination,
         )
-        for name in names
-        if name == _escaped(name)
+        for name, config in configs.items()
     ]
     misnamed = [_escaped(name) for name in names if name != _escaped(name)]
     is_first = all(map(is_foreign, filter(is_model, results)))
     if is_first:
         destination.check_writable(job.name for job in jobs)
-    return Survey(jobs, removed, misnamed, sources, results, standing, is_first)
+    return Survey(jobs, removed, misnamed, sources, samples.entries, results, standing, is_first)
 
 
 def adopt_options(request: Request, found: Survey) -> None:

@@ -1,42 +1,62 @@
 """Bring a model, its data files and its samples into the cache."""
 
 from infra.cache import Lease, key_of
-from infra.storage import Entry, Folder, open_store
+from infra.storage import Entry, Folder, Store, open_store
 from optimizer.errors import ModelError
 from optimizer.files import data_file_beside, data_locations
-from tasks.job import Job, Source
+from optimizer.sample_files import place_of, why_no_samples
+from tasks.job import Job, Source, Versions
 from tasks.memory import recall, remember
 
 
 def fetch(job: Job, lease: Lease) -> Source:
     """Only versions that the cache lacks are downloaded. Raises `Changed` unless all files are of one moment."""
     store = open_store(job.source)
-    fetched: list[Entry] = []
+    fetched: dict[str, Entry] = {}
 
-    def blob(name: str, if_missing: Exception) -> str:
-        entry = store.stat(name)
-        if entry is None:
-            raise if_missing
-        key = key_of("object", store.address, name, entry.version)
-        digest = recall(lease.cache, key, str)
-        if digest is None or not lease.has(digest):
-            digest = lease.put(store.stream(entry))
-            remember(lease.cache, key, digest)
-        fetched.append(entry)
+    def blob(name: str, if_missing: str) -> str:
+        digest, fetched[name] = _fetch_file(store, name, lease, if_missing)
         return digest
 
-    model, data_files = blob(job.name, ModelError("the file is gone, or is a broken link")), {}
+    model, data_files = blob(job.name, "the file is gone, or is a broken link"), {}
     for location in data_locations(lease.path(model)):
         if isinstance(store, Folder):
             data_file_beside(store.path(job.name), location)  # refuses a link that leads outside
-        missing = ModelError(f"the external data file {location!r} is missing; it belongs beside the model")
+        missing = f"the external data file {location!r} is missing; it belongs beside the model"
         data_files[location] = blob(job.beside(location), missing)
-    size = sum(entry.size for entry in fetched)
-    samples = {path: blob(job.beside(path), ModelError(f"the sample {path} is gone")) for path in job.samples}
-    source = Source(model, data_files, samples, size, {entry.name: entry.version for entry in fetched})
+    size = sum(entry.size for entry in fetched.values())
+    samples, versions = _fetch_samples(job, store, lease)
+    source = Source(model, data_files, samples, size, versions | {name: each.version for name, each in fetched.items()})
     if data_files:
         check_unchanged(job, source)
     return source
+
+
+def _fetch_samples(job: Job, zoo: Store, lease: Lease) -> tuple[dict[str, str], Versions]:
+    folder = job.config.samples
+    store = open_store(folder) if folder else zoo
+    if folder and (problem := why_no_samples(folder, job.samples)):
+        next(store.entries(), None)  # if the folder cannot be listed, that is the error to give
+        raise ModelError(problem)
+    digests = dict.fromkeys(job.samples, "")
+    versions: Versions = {}
+    for path in (path for path in job.samples if place_of(path, is_named=bool(folder))):
+        name = path if folder else job.beside(path)
+        digests[path], entry = _fetch_file(store, name, lease, f"the sample {path} is gone")
+        versions[f"{folder}/{name}" if folder else name] = entry.version
+    return digests, versions
+
+
+def _fetch_file(store: Store, name: str, lease: Lease, if_missing: str) -> tuple[str, Entry]:
+    entry = store.stat(name)
+    if entry is None:
+        raise ModelError(if_missing)
+    key = key_of("object", store.address, name, entry.version)
+    digest = recall(lease.cache, key, str)
+    if digest is None or not lease.has(digest):
+        digest = lease.put(store.stream(entry))
+        remember(lease.cache, key, digest)
+    return digest, entry
 
 
 def check_unchanged(job: Job, source: Source) -> None:

@@ -64,4 +64,5 @@ def current_result(job: Job, cache: Cache) -> Published | None:
 
 def origin_of(job: Job, source: Source) -> str:
     """A result for another runtime, opset or shape may not even load where this one is to be used."""
-    return key_of(source.digest, job.config.model_dump(include={"target", "opset", "input_shapes", "verify"}))
+    options = job.config.dump_for_records(["target", "opset", "input_shapes", "equal_dims", "verify"])
+    return key_of(source.digest, options)

@@ -1,5 +1,6 @@
 """One model's live graph, held from one task to the next."""
 
+import os
 import shutil
 from dataclasses import replace
 from itertools import islice
@@ -16,6 +17,7 @@ from optimizer.ir import Model
 from optimizer.options import Options
 from optimizer.outcome import REPORT_SUFFIX, Outcome, PassStats, Tuning, Verdict
 from optimizer.report import Report, build_report, describe
+from optimizer.sample_files import NamedSamples
 from tasks.fingerprint import Code, installed_code
 from tasks.job import Draft, Job, Published, Source
 from tasks.workshop import fetching, publishing
@@ -63,7 +65,7 @@ class Workshop:
     def tune(self) -> Tuning:
         from optimizer.tuning import Subject, tune
 
-        files = self._paths(self._source.samples), self._paths(self._source.data_files)
+        files = self._samples(), self._paths(self._source.data_files)
         subject = Subject(self._lease.path(self._source.model), self._job.checks, *files)
         return tune(subject, self._job.options, Settings.read().tuning_decisions)
 
@@ -168,8 +170,18 @@ class Workshop:
 
     def _inputs(self) -> dict[str, Any]:
         """What it takes to run the original, whose files do not lie beside it."""
-        samples, data_files = self._paths(self._source.samples), self._paths(self._source.data_files)
-        return {"input_shapes": self._job.options.input_shapes, "samples": samples, "data_files": data_files}
+        return {
+            "input_shapes": self._job.options.input_shapes,
+            "equal_dims": self._job.options.equal_dims,
+            "samples": self._samples(),
+            "data_files": self._paths(self._source.data_files),
+        }
+
+    def _samples(self) -> dict[str, Path]:
+        """Of one that was not fetched, only the name is used."""
+        digests = self._source.samples
+        files = {name: self._lease.path(digest) if digest else Path(os.devnull) for name, digest in digests.items()}
+        return NamedSamples(files) if self._job.config.samples else files
 
     def _paths(self, digests: dict[str, str]) -> dict[str, Path]:
         return {name: self._lease.path(digest) for name, digest in digests.items()}

@@ -72,6 +72,7 @@ def test_options_reach_the_passes():
         "opset": 13,
         "skip": ["fold_constant"],
         "input_shapes": {"x": [3, 32]},
+        "equal_dims": [],
         "enable": [],
         "threads": 1,
         "tuning_seconds": 60,
@@ -268,3 +269,13 @@ def test_options_of_tuning_need_its_target(option, tmp_path, monkeypatch):
     monkeypatch.setenv("ZOOSMITH_HOME", str(tmp_path / "home"))
     Path("zoosmith.toml").write_text('target = "ort-cpu"\ntuning_seconds = 0')
     assert json.loads(zoosmith(f"{line} --json").stdout)["options"]["target"] == "ort-cpu"
+
+
+def test_equal_dims_join_those_of_the_configuration():
+    Path("zoosmith.toml").write_text("equal_dims = ['n']")
+    report = json.loads(zoosmith("optimize in.onnx -o out.onnx --json --equal-dims 'x:0 = n'").stdout)
+    assert report["options"]["equal_dims"] == ["n", "x:0=n"]
+    zoosmith("verify in.onnx out.onnx --equal-dims n")
+    assert "several joined by =" in error_of("verify in.onnx out.onnx --equal-dims n=", 2)
+    Path("zoosmith.toml").write_text("equal_dims = ['']")
+    assert "zoosmith.toml: equal_dims: '' is not" in error_of("optimize in.onnx -o out.onnx", 2)

@@ -247,4 +247,6 @@ def test_a_result_for_another_runtime_never_stands_in():
         return origin_of(job, Source("digest", {}, {}, 0, {}))
 
     assert origin(skip=["fold_constants"]) == origin()
-    assert len({origin(), origin(target="ort-cpu"), origin(opset=21), origin(verify=False)}) == 4
+    assert (
+        len({origin(), origin(target="ort-cpu"), origin(opset=21), origin(verify=False), origin(equal_dims=["n"])}) == 5
+    )

@@ -137,12 +137,15 @@ def test_a_file_concerns_the_models_that_read_it(bucket, tmp_path):
     (tmp_path / "weights.bin").unlink()
     (tmp_path / "corrupt.onnx").write_bytes(b"not a model")
     bucket.upload(tmp_path, "zoo")
-    concern = Concern(Config(zoos={"zoo": {"source": f"{bucket.url}/zoo", "exclude": ["drafts"]}}), "zoo")
+    zoo = {"source": f"{bucket.url}/zoo", "exclude": ["drafts"]}
+    concern = Concern(Config(zoos={"zoo": zoo}, models={"b.onnx": {"samples": f"{bucket.url}/zoo/shared"}}), "zoo")
     for file, models in {
         "a.onnx": {"a.onnx"},
         "a.onnx.data": {"a.onnx"},
         "weights.bin": {"b.onnx"},
         "inner/test_data_set_0/input_0.pb": {"inner/c.onnx"},
+        "inner/samples/first.npz": {"inner/c.onnx"},
+        "shared/first.npz": {"b.onnx"},
         "inner/weights.bin": set(),
         "drafts/d.onnx": set(),
         "../zoo/a.onnx": set(),

@@ -7,16 +7,18 @@ from optimizer.options import Checks, Options
 from zoosmith.cli.options import as_overrides
 
 
-def as_configured(source: Path, options: Options, no_verify: bool, checks: Checks) -> tuple[Options, bool, Checks]:
+def as_configured(
+    source: Path, options: Options, no_verify: bool, checks: Checks, samples: str | None
+) -> tuple[Options, bool, Checks, str | None]:
     """The command line's options, on top of the file's."""
     if not (os.environ.get("ZOOSMITH_CONFIG") or os.path.exists("zoosmith.toml")):
-        return options, no_verify, checks
+        return options, no_verify, checks, samples
     from infra.config import Config
     from infra.settings import Settings
     from tasks.job import checks_of, options_of
     from tasks.request import check_rule_names
 
-    file, overrides = Settings.read().config, as_overrides(options, no_verify)
+    file, overrides = Settings.read().config, as_overrides(options, no_verify, samples)
     whole = Config.read(file)
     check_rule_names(whole, overrides)
     config = whole.for_file(source, file.parent if file else Path()).under(overrides)
@@ -27,4 +29,4 @@ def as_configured(source: Path, options: Options, no_verify: bool, checks: Check
         sizes={**theirs.sizes, **checks.sizes},
         custom_op_libraries=tuple(dict.fromkeys(libraries)),
     )
-    return options_of(config), not config.verify, checks
+    return options_of(config), not config.verify, checks, config.samples

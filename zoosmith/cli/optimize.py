@@ -1,7 +1,7 @@
 """`zoosmith optimize`: one model, file to file."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,8 @@ from optimizer.outcome import Outcome, Tuning
 from zoosmith import units
 from zoosmith.cli.configured import as_configured
 from zoosmith.cli.display import print_json, print_table, print_verdict, progress, say
-from zoosmith.cli.options import MODEL_FILE, check_options, json_option, optimizer_options, typed_among
+from zoosmith.cli.options import MODEL_FILE, check_options, json_option, optimizer_options, samples_option, typed_among
+from zoosmith.cli.samples import fetched_samples
 
 
 def _file_to_write(_: click.Context, __: click.Parameter, given: str) -> Path:
@@ -27,9 +28,12 @@ def _file_to_write(_: click.Context, __: click.Parameter, given: str) -> Path:
 @click.argument("source", metavar="IN", type=MODEL_FILE)
 @click.option("-o", "--out", metavar="OUT", callback=_file_to_write, required=True, help="The file to write.")
 @optimizer_options
+@samples_option
 @check_options
 @json_option
-def optimize(source: Path, out: Path, options: Options, no_verify: bool, checks: Checks, as_json: bool) -> None:
+def optimize(
+    source: Path, out: Path, options: Options, no_verify: bool, samples: str | None, checks: Checks, as_json: bool
+) -> None:
     """Optimize one model, file to file.
 
     The result is verified before it is written, and gets a report beside it. The options go on top of those in
@@ -37,13 +41,16 @@ def optimize(source: Path, out: Path, options: Options, no_verify: bool, checks:
     """
     from optimizer.standalone import optimize_file
 
-    options, no_verify, checks = as_configured(source, options, no_verify, checks)
+    options, no_verify, checks, samples = as_configured(source, options, no_verify, checks, samples)
     if options.target != "ort-cpu" and (idle := typed_among("threads", "tuning_seconds")):
         raise click.UsageError(f"--{idle[0].replace('_', '-')} has no effect without --target ort-cpu")
+    is_run = not no_verify or options.target == "ort-cpu"
+    if not is_run and typed_among("samples"):
+        raise click.UsageError("--samples has no effect on a result that is neither verified nor tuned")
     try:
-        with progress() as show:
-            tuning = _tune(source, options, checks, show) if options.target == "ort-cpu" else None
-            outcome, report = optimize_file(source, out, options, None if no_verify else checks, show, tuning)
+        with fetched_samples(samples if is_run else None) as files, progress() as show:
+            tuning = _tune(source, options, checks, files, show) if options.target == "ort-cpu" else None
+            outcome, report = optimize_file(source, out, options, None if no_verify else checks, show, tuning, files)
     except ModelError as error:
         if as_json:
             print_json({"status": "failed", "error": str(error)})
@@ -63,11 +70,13 @@ def optimize(source: Path, out: Path, options: Options, no_verify: bool, checks:
         say(f"Wrote {out}{'' if outcome.verdict else ', not verified'}.")
 
 
-def _tune(source: Path, options: Options, checks: Checks, show: Callable[[str], None]) -> Tuning:
+def _tune(
+    source: Path, options: Options, checks: Checks, samples: Mapping[str, Path] | None, show: Callable[[str], None]
+) -> Tuning:
     from infra.settings import Settings
     from optimizer.tuning import Subject, tune
 
-    return tune(Subject(source, checks), options, Settings.read().tuning_decisions, show)
+    return tune(Subject(source, checks, samples), options, Settings.read().tuning_decisions, show)
 
 
 def _print_trials(tuning: Tuning) -> None:

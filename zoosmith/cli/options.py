@@ -51,6 +51,21 @@ def _passes_and_rules(_: click.Context, option: click.Parameter, given: tuple[st
     return names
 
 
+def _equal_dims(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> frozenset[str]:
+    entries = {text: [name.strip() for name in text.split("=")] for text in given}
+    for text in (text for text, names in entries.items() if not all(names)):
+        raise click.BadParameter(f"{text!r} is not a dimension's name, or several joined by =")
+    return frozenset(map("=".join, entries.values()))
+
+
+def _address(_: click.Context, __: click.Parameter, given: str | None) -> str | None:
+    if given is None:
+        return None
+    from infra.storage import absolute_address
+
+    return absolute_address(given)
+
+
 def _fraction(_: click.Context, __: click.Parameter, number: float | None) -> float | None:
     if number is not None and not 0 <= number < 1:  # NaN too
         raise click.BadParameter(f"{number} is not at least 0 and below 1")
@@ -82,6 +97,21 @@ input_shape_option = click.option(
     help="Pin an input's shape. Repeatable.",
 )
 
+equal_dims_option = click.option(
+    "--equal-dims",
+    multiple=True,
+    metavar="NAME",
+    callback=_equal_dims,
+    help="Input dimensions that are always equal: their shared name, or names or INPUT:AXIS joined by =. Repeatable.",
+)
+
+samples_option = click.option(
+    "--samples",
+    metavar="FOLDER",
+    callback=_address,
+    help="Sample inputs, in a folder or at s3://bucket/prefix.  [default: those beside the model]",
+)
+
 
 def optimizer_options(command: Command) -> Command:
     """Gives the command `options: Options` and `no_verify: bool`."""
@@ -97,6 +127,7 @@ def optimizer_options(command: Command) -> Command:
         "--enable", multiple=True, metavar="RULE", callback=_passes_and_rules, help="Use a rule that is off by default."
     )
     @input_shape_option
+    @equal_dims_option
     @click.option(
         "--threads",
         type=WholeNumber(1, 1024),
@@ -125,7 +156,7 @@ def typed_among(*names: str) -> list[str]:
     return [name for name in names if source_of(name) is ParameterSource.COMMANDLINE]
 
 
-def as_overrides(options: Options, no_verify: bool, no_latency: bool = False) -> "Overrides":
+def as_overrides(options: Options, no_verify: bool, samples: str | None, no_latency: bool = False) -> "Overrides":
     """Only what was typed, so that no default hides what zoosmith.toml says."""
     from infra.config import Overrides
 
@@ -135,6 +166,8 @@ def as_overrides(options: Options, no_verify: bool, no_latency: bool = False) ->
         skip=sorted(options.skip),
         enable=sorted(options.enable),
         input_shapes={name: list(shape) for name, shape in options.input_shapes.items()},
+        equal_dims=sorted(options.equal_dims),
+        samples=samples,
         verify=not no_verify,
         measure_latency=not no_latency,
     )

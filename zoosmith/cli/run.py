@@ -13,7 +13,7 @@ from optimizer.options import Options
 from zoosmith import units
 from zoosmith.cli.display import print_json, print_table, progress, say
 from zoosmith.cli.errors import outside_errors
-from zoosmith.cli.options import as_overrides, config_option, json_option, optimizer_options
+from zoosmith.cli.options import as_overrides, config_option, json_option, optimizer_options, samples_option
 
 if TYPE_CHECKING:
     from flows.summary import ModelSummary, Summary
@@ -27,6 +27,7 @@ _MOST_UNCHANGED_ROWS = 50
 @click.option("-o", "--out", metavar="DEST", help="A folder or s3://bucket/prefix.  [default: from zoosmith.toml]")
 @click.option("--model", "models", multiple=True, metavar="GLOB", help="Only this model or folder. Repeatable.")
 @optimizer_options
+@samples_option
 @click.option("--no-latency", is_flag=True, help="Do not time the results against their originals.")
 @click.option("--replace", is_flag=True, help="Replace results that were made with other options.")
 @config_option
@@ -37,6 +38,7 @@ def run(
     models: tuple[str, ...],
     options: Options,
     no_verify: bool,
+    samples: str | None,
     no_latency: bool,
     replace: bool,
     as_json: bool,
@@ -48,7 +50,8 @@ def run(
     if out == "":  # as from a variable that is not set; the zoo's own destination was not meant
         raise click.BadParameter("it is empty", param_hint="--out")
     with outside_errors(), progress() as show:
-        summary = _run_flow(zoo, out, list(models), as_overrides(options, no_verify, no_latency), replace, show)
+        overrides = as_overrides(options, no_verify, samples, no_latency)
+        summary = _run_flow(zoo, out, list(models), overrides, replace, show)
     if as_json:
         print_json(summary.as_json())
     else:

@@ -11,6 +11,7 @@ from infra.config import Config
 from infra.errors import Changed, StorageError, Unavailable
 from infra.storage import Entry, open_store
 from optimizer.errors import ModelError
+from optimizer.sample_files import place_of
 from tasks.survey import is_model
 
 _LARGEST_PEEK = 16 << 20  # a model whose weights are elsewhere is small
@@ -61,17 +62,24 @@ class Concern:
         return [name for name, entry in self._listing.items() if before.get(name) != entry]
 
     def _readers_of(self, file: str) -> set[str]:
-        """A data file lies in its model's folder or below, and a sample in a folder beside the model."""
+        """A data file lies in its model's folder or below, and a sample there or in the folder that is named for it."""
         if file.lower().endswith(".onnx"):
             return {file} & self._models
         above = [model for model in self._models if file.startswith(_folder(model))]
-        if PurePosixPath(file).match("test_data_set_*/input_*.pb"):
-            return {model for model in above if _folder(model) == _folder(_folder(file)[:-1])}
+        if sampled := {model for model in self._models if self._is_sample_of(model, file)}:
+            return sampled
         if namesakes := {model for model in above if file.startswith((f"{model}.", f"{model}_"))}:
             return namesakes
         if len(above) > _MOST_PEEKS:  # the run will tell which of them are unchanged
             return set(above)
         return {model for model in above if (files := self._data_files(model)) is None or file in files}
+
+    def _is_sample_of(self, model: str, file: str) -> bool:
+        if not file.lower().endswith((".npz", ".pb")):
+            return False
+        named = self._config.for_model(self._zoo, model).samples
+        folder, address = f"{named}/" if named else f"{self._zoo.source}/{_folder(model)}", f"{self._zoo.source}/{file}"
+        return address.startswith(folder) and place_of(address.removeprefix(folder), is_named=bool(named)) is not None
 
     def _data_files(self, model: str) -> list[str] | None:
         """None if the model is too large to look into."""
