@@ -22,6 +22,7 @@ from optimizer.rewrite.rules import Pass
 _MAX_WEIGHT_BYTES = 32 * 1024
 _MAX_NODES = 40
 _MAX_TRIES = 24
+_MAX_SYMBOLS = 16
 _CONTEXTS = (0, 1, 3)
 """How many layers of the nodes above are taken along, since a rule may look further than it rewrites."""
 
@@ -31,7 +32,8 @@ def reproduce(model: Model, pass_: Pass, rule: str, options: Options) -> str:
     record = _Record(model)
     sites = [*_sites(model, pass_, rule, options)]
     cuts = (record.cut(record.widened(site, layers)) for layers in _CONTEXTS for site in sites)
-    options = replace(options, input_shapes={})
+    # In a cut, dimensions have one name because they were known to be equal.
+    options = replace(options, input_shapes={}, equal_dims=frozenset(f"d{number}" for number in range(_MAX_SYMBOLS)))
     # The search handles what a faulty rule left behind. Whatever goes wrong in it must not cost the repair.
     with suppress(Exception):
         texts = dict.fromkeys(onnx.printer.to_text(cut) for cut in cuts if cut is not None)
@@ -115,7 +117,7 @@ def _fails(text: str, pass_: Pass, options: Options) -> bool:
             for each in (pipeline.PASSES["prepare"], pass_, pipeline.PASSES["finish"]):
                 pipeline.run_pass(model, each, options)
             save(model, after)
-            return verify(before, after).status == "mismatch"
+            return verify(before, after, equal_dims=options.equal_dims, keeps_names=True).status == "mismatch"
         except RuleError:
             return True
         except (ModelError, onnx.parser.ParseError):  # not every cut is a model, nor has every type a text

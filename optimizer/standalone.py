@@ -119,6 +119,7 @@ class _LiveBench:
             input_shapes=options.input_shapes,
             equal_dims=options.equal_dims,
             samples=self.samples,
+            keeps_names=True,
         )
 
     def reproduce(self, pass_: Pass, rule: str, options: Options) -> str:

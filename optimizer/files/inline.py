@@ -26,10 +26,10 @@ def inline_tensors(model: Model) -> set[Tensor]:
         else:  # inference reads these too, and the runtime's kernels look for them nowhere else
             inline.update(tensors)
     read = _read_by_inference(model, nodes)
-    return inline | {tensor for value, tensor in held.items() if value in read or _may_hold_sizes(tensor)}
+    return inline | {tensor for value, tensor in held.items() if value in read or may_hold_sizes(tensor)}
 
 
-def _may_hold_sizes(tensor: Tensor) -> bool:
+def may_hold_sizes(tensor: Tensor) -> bool:
     """Data propagation reads any vector of whole numbers, and so may the inference of an operator we do not know."""
     is_index = tensor.dtype in (dtypes.INT32, dtypes.INT64)
     return is_index and len(tensor.shape) <= 1 and tensor.nbytes <= _LONGEST_INDEX_VECTOR

@@ -120,5 +120,11 @@ class Model:
         return sum(tensor.nbytes for tensor in tensors if isinstance(tensor, Tensor))
 
 
+def without_serial(name: str) -> str:
+    """What a value was called before a serial number made its name unique."""
+    stem, _, serial = name.rpartition(NAME_MARK)
+    return stem if stem and serial.isdecimal() else name
+
+
 def imported_opsets(proto: ModelProto | FunctionProto) -> dict[str, int]:
     return {("" if entry.domain == "ai.onnx" else entry.domain): entry.version for entry in proto.opset_import}

@@ -18,10 +18,10 @@ Pins = Mapping[str, tuple[int, ...]]
 _LONGEST_SIDE = 2**20
 
 
-def shape_inputs(model: Model, pinned: Pins, equal_dims: Collection[str]) -> None:
+def shape_inputs(model: Model, pinned: Pins, ties: Mapping[str, str]) -> None:
+    """`ties` are as `tied_axes` gives them."""
     declarations = model.graph.shell.input
     pin_inputs(declarations, pinned)
-    ties = tied_axes(declarations, equal_dims)
     for value, declaration in zip(model.graph.inputs, declarations):
         facts = declared(declaration.type)
         if facts.shape is not None:
@@ -44,7 +44,7 @@ def place_of(input_name: str, axis: int) -> str:
     return f"{input_name}:{axis}"
 
 
-def dynamic_axes(declarations: Iterable[ValueInfoProto]) -> dict[str, str]:
+def _dynamic_axes(declarations: Iterable[ValueInfoProto]) -> dict[str, str]:
     """By its place, the name of each, or the place again if it has none worth the name."""
     found = {}
     for declaration in declarations:
@@ -57,7 +57,7 @@ def dynamic_axes(declarations: Iterable[ValueInfoProto]) -> dict[str, str]:
 
 def tied_axes(declarations: Iterable[ValueInfoProto], equal_dims: Collection[str]) -> dict[str, str]:
     """For each place that the user has tied to others, the one that stands for them all."""
-    axes, ties = dynamic_axes(declarations), dict[str, str]()
+    axes, ties = _dynamic_axes(declarations), dict[str, str]()
     for entry in sorted(equal_dims):
         keys = {entry, *map(str.strip, entry.split("="))}
         places = {place for place, name in axes.items() if place in keys or name in keys}

@@ -35,6 +35,7 @@ def _sizes(value: Value) -> list[Dim | None]:
 
 
 @shape_of(*UNARY, "CastLike", "CumSum", "Dropout", "PRelu", "ScatterElements", "ScatterND", "Trilu")
+@shape_of(*(f"ai.onnx.ml::{op}" for op in ("Binarizer", "Imputer", "Normalizer", "Scaler")))
 def _same_as_first_input(node: Node) -> PartialShape:
     return node[0].shape
 

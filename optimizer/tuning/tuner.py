@@ -129,7 +129,7 @@ class _Search:
         trials = self._try_all(progress)
         progress("verifying what was kept")
         for index in reversed([index for index, trial in enumerate(trials) if trial.result == "kept"]):
-            verdict = verify(self.subject.path, self.kept[-1].path, self.subject.checks, **self.where)
+            verdict = verify(self.subject.path, self.kept[-1].path, self.subject.checks, keeps_names=True, **self.where)
             if verdict.status == "verified":
                 break
             trials[index] = replace(trials[index], result="failed", reason=verdict.reason)

@@ -1,18 +1,18 @@
 """Whether two tensors are the same, up to rounding."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from optimizer.ir import Array
+from optimizer.verify.tolerance import Tolerance, rms, typical
 
-TOLERANCES = {"float16": 1e-2, "float32": 1e-4, "float64": 1e-9}
 MAX_ALLOWANCE = 0.1
 """Of the range of the original's values."""
 MAX_TIPPED = 0.02
 """The share of entries that may differ by more, because a tie went the other way."""
-_ULPS = 4  # of 1: the runtime's Sigmoid is no more exact than that
 _MARGIN = 3  # a few disturbed runs do not find the worst that rounding can do
 
 
@@ -31,7 +31,33 @@ def is_blank(tensors: Mapping[str, Array]) -> bool:
     return not any(np.isfinite(data).any() if _is_float(data) else data.size for data in tensors.values())
 
 
-def compare(expected: Array, actual: Array, tolerance: float | None, disturbed: Sequence[Array] = ()) -> Comparison:
+def is_finite(tensors: Mapping[str, Array]) -> bool:
+    return all(np.isfinite(data).all() for data in tensors.values() if _is_float(data))
+
+
+def peak(tensors: Iterable[Array]) -> float:
+    """The largest finite float. What stands for minus infinity does not count."""
+    return max((float(data.max(initial=0, where=np.isfinite(data))) for data in tensors if _is_float(data)), default=0)
+
+
+def distance(expected: Mapping[str, Array], actual: Mapping[str, Array]) -> float:
+    """For floats, the root mean square of the differences over that of the entries. Else the share that differ."""
+    if expected.keys() != actual.keys() or any(expected[at].shape != actual[at].shape for at in expected):
+        return math.inf
+    distances = [0.0]
+    for a, b in ((expected[at], actual[at]) for at in expected if expected[at].size):
+        if not _is_float(a):
+            distances.append(float(np.mean(a != b)))
+        elif not np.array_equal(finite := np.isfinite(a), np.isfinite(b)):
+            return math.inf
+        else:
+            a, b = a[finite].astype(float), b[finite].astype(float)
+            errors = np.where(np.abs(a) < 1e30, np.abs(a - b), 0)
+            distances.append(rms(errors) / (typical(np.abs(a)) or 1))
+    return max(distances)
+
+
+def compare(expected: Array, actual: Array, tolerance: Tolerance, disturbed: Sequence[Array] = ()) -> Comparison:
     """`disturbed` is what the original gave under other rounding. Where that moved, the result may too."""
     if expected.dtype != actual.dtype:
         return Comparison(f"was {expected.dtype} and is {actual.dtype}")
@@ -43,35 +69,35 @@ def compare(expected: Array, actual: Array, tolerance: float | None, disturbed: 
     others = [other.ravel() for other in disturbed if other.shape == expected.shape]
     if _is_float(expected):
         with np.errstate(all="ignore"):
-            return _compare_floats(expected.ravel(), actual.ravel(), tolerance, others)
+            return _compare_floats(expected, actual.ravel(), tolerance, others)
     wrong = (expected != actual).ravel()
     first = int(wrong.argmax())
     fault = (
         f"differs in {wrong.sum():,} of {wrong.size:,} entries ({actual.item(first)!r} for {expected.item(first)!r})"
     )
+    error = float(np.abs(expected.astype(float) - actual).max()) if expected.dtype.kind in "biu" else 1.0
     tipped = np.any([np.zeros_like(wrong), *(other != expected.ravel() for other in others)], axis=0)
     if unexplained := (wrong & ~tipped).sum():
         # Among very many ties, a few stay put by chance.
-        return Comparison(fault, is_in_doubt=not _are_few(tipped) and unexplained < tipped.sum() / 10)
-    error = float(np.abs(expected.astype(float) - actual).max()) if expected.dtype.kind in "biu" else 1.0
-    return Comparison("", error, 1.0, error) if _are_few(wrong) else Comparison(fault, is_in_doubt=True)
+        return Comparison(fault, error, is_in_doubt=not _are_few(tipped) and unexplained < tipped.sum() / 10)
+    return Comparison("", error, 1.0, error) if _are_few(wrong) else Comparison(fault, error, is_in_doubt=True)
 
 
-def _compare_floats(expected: Array, actual: Array, tolerance: float | None, others: list[Array]) -> Comparison:
+def _compare_floats(expected: Array, actual: Array, tolerance: Tolerance, others: list[Array]) -> Comparison:
     dtype = expected.dtype
     working = np.float64 if dtype == np.float64 else np.float32
     expected, actual = expected.astype(working, copy=False), actual.astype(working, copy=False)
     finite = np.isfinite(expected)
+    bound = tolerance.bounds(expected if finite.all() else np.where(finite, expected, 0), dtype).ravel()
+    expected, finite = expected.ravel(), finite.ravel()
     if not (finite.all() and np.isfinite(actual).all()):
         if (finite != np.isfinite(actual)).any() or not np.array_equal(expected[~finite], actual[~finite], True):
             return Comparison("has NaN or infinity in other places")
-        expected, actual, others = expected[finite], actual[finite], [other[finite] for other in others]
+        expected, actual, bound, *others = (each[finite] for each in (expected, actual, bound, *others))
     if not expected.size:
         return Comparison()
 
-    size, error = np.abs(expected), np.abs(actual - expected)
-    t = TOLERANCES[dtype.name] if tolerance is None else tolerance
-    bound = t * (size + _typical(size)) + _ULPS * float(np.spacing(dtype.type(1)))
+    error = np.abs(actual - expected)
     shares = error / bound
     worst, max_error = int(shares.argmax()), float(error.max())
     if shares[worst] <= 1:
@@ -85,9 +111,9 @@ def _compare_floats(expected: Array, actual: Array, tolerance: float | None, oth
     moved = np.nan_to_num(np.fmax.reduce([np.abs(other - expected) for other in others]), posinf=0)
     # Where noise is all over, an entry may have stayed put by chance. A few ties that tipped excuse no other entry.
     allowance = _MARGIN * (moved + np.quantile(moved, 1 - 2 * MAX_TIPPED, method="lower"))
-    if (error > bound + allowance).any() or _rms(error) > _rms(bound) + _MARGIN / 2 * _rms(moved):
+    if (error > bound + allowance).any() or rms(error) > rms(bound) + _MARGIN / 2 * rms(moved):
         return failure
-    cap = MAX_ALLOWANCE * float(np.ptp(expected) or size.max())
+    cap = MAX_ALLOWANCE * float(np.ptp(expected) or np.abs(expected).max())
     if not _are_few(error > bound + cap):
         return Comparison(fault, max_error, failure.share, is_in_doubt=True)
     return Comparison(
@@ -95,22 +121,9 @@ def _compare_floats(expected: Array, actual: Array, tolerance: float | None, oth
     )
 
 
-def _typical(size: Array) -> float:
-    """The root mean square, but for the huge numbers that stand for minus infinity and would excuse anything."""
-    if size.max() >= 1e9 and (ordinary := size[size < 1e9]).size and ordinary.max() < 1e6:
-        return _rms(ordinary)
-    return _rms(size)
-
-
-def _rms(sizes: Array) -> float:
-    largest = float(sizes.max())
-    scaled = sizes / (largest or 1)  # squares would overflow
-    return largest * float(np.sqrt(np.mean(np.square(scaled, out=scaled))))
-
-
 def _are_few(entries: Array) -> bool:
     return bool(entries.sum() <= max(2, MAX_TIPPED * entries.size))
 
 
 def _is_float(data: Array) -> bool:
-    return data.dtype.name in TOLERANCES
+    return data.dtype.kind == "f"

@@ -1,12 +1,14 @@
 """What a model takes and gives, and whether the result still does."""
 
+import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cached_property
 
-from onnx import ModelProto, TensorProto, TypeProto, ValueInfoProto
+from onnx import GraphProto, ModelProto, TensorProto, TypeProto, ValueInfoProto
 
-from optimizer.errors import ModelError
 from optimizer.ir.dims import is_placeholder
+from optimizer.shapes.inputs import Pins, pin_inputs, place_of
 
 Dims = tuple[int | str, ...]
 """A dynamic dimension is its name or, if it has none worth the name, `INPUT:AXIS`."""
@@ -28,6 +30,14 @@ class Input:
     def is_tensor(self) -> bool:
         return self.type.HasField("tensor_type")
 
+    @cached_property
+    def dynamic_axes(self) -> list[tuple[int, str]]:
+        return [(axis, dim) for axis, dim in enumerate(self.dims or ()) if isinstance(dim, str)]
+
+    @cached_property
+    def is_mask(self) -> bool:
+        return re.search("mask", self.name, re.IGNORECASE) is not None
+
     @property
     def is_required(self) -> bool:
         return not self.has_default and not self.type.HasField("optional_type")
@@ -39,24 +49,15 @@ class Input:
 
 def inputs_of(model: ModelProto, pinned: Mapping[str, tuple[int, ...]] = {}) -> list[Input]:
     defaults = {tensor.name for tensor in model.graph.initializer}
-    inputs = {
-        value.name: Input(value.name, value.type, _dims(value), value.name in defaults)
-        for value in model.graph.input
-        if model.ir_version >= 4 or value.name not in defaults  # before, every initializer had to be listed
-    }
-    sizes: dict[int | str, int] = {}
-    for name, shape in pinned.items():
-        if name not in inputs:
-            raise ModelError(f"the model has no input {name!r} to pin; its inputs are {', '.join(inputs)}")
-        dims = inputs[name].dims or ()
-        sizes |= {dim: size for dim, size in zip(dims, shape) if isinstance(dim, str) and dims.count(dim) == 1}
-    return [
-        replace(each, dims=pinned.get(name, each.dims and tuple(sizes.get(dim, dim) for dim in each.dims)))
-        for name, each in inputs.items()
-    ]
+    # Before IR version 4, every initializer had to be listed.
+    listed = GraphProto(
+        input=[each for each in model.graph.input if model.ir_version >= 4 or each.name not in defaults]
+    )
+    pin_inputs(listed.input, pinned)
+    return [Input(value.name, value.type, _dims(value), value.name in defaults) for value in listed.input]
 
 
-def interface_change(original: ModelProto, result: ModelProto, pinned: Mapping[str, tuple[int, ...]]) -> str | None:
+def interface_change(original: ModelProto, result: ModelProto, pinned: Pins) -> str | None:
     """The first way in which callers of the original could not use the result."""
     before, after = inputs_of(original, pinned), inputs_of(result, {})
     if change := _renaming("inputs", before, after) or _renaming("outputs", original.graph.output, result.graph.output):
@@ -94,7 +95,7 @@ def _dims(value: ValueInfoProto) -> Dims | None:
         if dim.HasField("dim_value") and dim.dim_value >= 0:
             dims.append(dim.dim_value)
         else:
-            dims.append(f"{value.name}:{axis}" if is_placeholder(dim.dim_param) else dim.dim_param)
+            dims.append(place_of(value.name, axis) if is_placeholder(dim.dim_param) else dim.dim_param)
     return tuple(dims)
 
 

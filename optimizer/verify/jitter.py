@@ -7,16 +7,18 @@ Opposite frequencies give opposite errors, so of each pair of runs one tips over
 Equal numbers get equal errors that way. So what a choice is made among is disturbed once more, by its position.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper, shape_inference
+from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
 
 from optimizer.ir import dtypes
 from optimizer.ir.model import imported_opsets
+from optimizer.ir.operators import NORMALIZING, family
+from optimizer.runtime import Session
 from optimizer.verify.probe import PREFIX, Probe, bodies, walk
-from optimizer.verify.running import Feed, Refusal, Runs, Runtime
+from optimizer.verify.running import Feed, Outputs, Refusal, Runtime, run
 
 _FREQUENCY = f"{PREFIX}frequency"
 # The first is often enough, and the runtime's Sin is three times as quick up to there.
@@ -25,31 +27,53 @@ _FREQUENCIES = [24989.0, -24989.0, 104729.0, -104729.0, 350377.0, -350377.0]
 _AMPLITUDES = {dtypes.FLOAT16: 2.0**-10, dtypes.FLOAT: 8 * 2.0**-23, dtypes.DOUBLE: 8 * 2.0**-52}
 _CHOICE_AXES = {"ArgMax": 0, "ArgMin": 0, "TopK": -1}
 _CUMSUM_OPSET = 11
-_ROUNDING = frozenset(
-    "Add Attention AveragePool BatchNormalization Conv ConvTranspose Div Einsum Erf Exp Gelu Gemm GlobalAveragePool "  # noqa: SIM905
-    "GroupNormalization HardSigmoid HardSwish InstanceNormalization LayerNormalization Log MatMul Mean Mul Pow "
-    "Reciprocal ReduceMean ReduceSum RMSNormalization Sigmoid Softmax Softplus Sqrt Sub Sum Tanh".split()
+_ROUNDING = NORMALIZING | family(
+    "Add Attention AveragePool BatchNormalization Conv ConvTranspose Cos CumSum Div Einsum Erf Exp GRU Gelu Gemm "
+    "GlobalAveragePool HardSigmoid HardSwish LSTM Log MatMul Mean Mul Pow Reciprocal ReduceMean ReduceSum Resize "
+    "Sigmoid Sin Softmax Softplus Sqrt Sub Sum Tanh LinearClassifier LinearRegressor Normalizer Scaler"
 )
 
 
-def jittered_runs(probe: Probe, runtime: Runtime, feeds: Sequence[Feed], *, is_random: bool) -> Iterator[Runs]:
-    """For each frequency, the outputs for each feed. There are none if the runtime refuses the disturbed model."""
+def jittered_runs(
+    probe: Probe,
+    types: Mapping[str, int],
+    changed: Collection[str] | None,
+    runtime: Runtime,
+    feeds: Sequence[Feed],
+    seconds: float,
+    *,
+    is_random: bool,
+) -> Iterator[tuple[int, Outputs]]:
+    """For each frequency, the index of each feed with its outputs.
+
+    Given the results of the `changed` nodes, only those round otherwise, as the others give the same for the same.
+    """
     probe = probe.copy()
-    probe.replace(shape_inference.infer_shapes(probe.proto))
+    declared = {each.name: each.type.tensor_type.elem_type for each in probe.proto.graph.input}
     from_data = _computed_from_data(probe)
+    floats = {
+        name: dtype for name, dtype in {**types, **declared}.items() if name in from_data and dtype in _AMPLITUDES
+    }
+    opset = imported_opsets(probe.proto).get("", 0)
     for graph in reversed(probe.graphs):  # inner ones first: rebuilding a graph copies those inside it
-        _disturb(graph, from_data, imported_opsets(probe.proto).get("", 0))
+        probe.set_nodes(graph, _disturbed(graph, floats, changed, opset))
     probe.proto.graph.input.append(helper.make_tensor_value_info(_FREQUENCY, dtypes.FLOAT, []))
     probe.proto.graph.initializer.extend(_constants())
-    # No session stays in memory between two steps. Only a new one draws the same random numbers again.
-    steps = [[each] for each in _FREQUENCIES] if is_random else [_FREQUENCIES[:1], _FREQUENCIES[1:2], _FREQUENCIES[2:]]
-    for step in steps:
-        disturbed = [feed | {_FREQUENCY: np.array(frequency, np.float32)} for frequency in step for feed in feeds]
-        try:
-            runs = runtime.run_all(probe, disturbed, optimize=False)
-        except Refusal:
-            return
-        yield from (runs[start : start + len(feeds)] for start in range(0, len(runs), len(feeds)))
+    session = None
+    for frequency in _FREQUENCIES:
+        if session is None or is_random:  # only a new session draws the same random numbers again
+            try:
+                session = runtime.open(probe)
+            except Refusal:
+                return
+        yield from ((index, _run(session, feed, frequency, seconds)) for index, feed in enumerate(feeds))
+
+
+def _run(session: Session, feed: Feed, frequency: float, seconds: float) -> Outputs:
+    try:
+        return run(session, feed | {_FREQUENCY: np.array(frequency, np.float32)}, seconds)
+    except Refusal:
+        return {}
 
 
 def _computed_from_data(probe: Probe) -> set[str]:
@@ -61,22 +85,28 @@ def _computed_from_data(probe: Probe) -> set[str]:
     return found
 
 
-def _disturb(graph: GraphProto, from_data: set[str], opset: int) -> None:
-    declared = ((value.name, value.type.tensor_type.elem_type) for value in (*graph.output, *graph.value_info))
-    types = {name: dtype for name, dtype in declared if name in from_data and dtype in _AMPLITUDES}
+def _disturbed(
+    graph: GraphProto, types: Mapping[str, int], changed: Collection[str] | None, opset: int
+) -> list[NodeProto]:
     nodes = []
     for node in graph.node:
+        result = node.output[0] if node.output else ""
         if node.op_type in _CHOICE_AXES and node.input[0] in types and opset >= _CUMSUM_OPSET:
             axis = next((each.i for each in node.attribute if each.name == "axis"), _CHOICE_AXES[node.op_type])
-            exact, node.input[0] = node.input[0], f"{PREFIX}untied {node.output[0]}"
+            exact, node.input[0] = node.input[0], f"{PREFIX}untied {result}"
             nodes += _disturbance(exact, node.input[0], types[exact], axis)
+        rounds = node.op_type in _ROUNDING or node.domain == "com.microsoft"
+        rounds &= changed is None or result in changed
+        # Otherwise nothing would show how much a sum of exact operands cancels.
+        for index, exact in enumerate(node.input if rounds and changed is not None else ()):
+            if exact in types:
+                node.input[index] = f"{PREFIX}operand {index} of {result}"
+                nodes += _disturbance(exact, node.input[index], types[exact])
         nodes.append(node)
-        if node.op_type in _ROUNDING and (name := node.output[0]) in types:
-            node.output[0] = f"{PREFIX}{name}"
-            nodes += _disturbance(node.output[0], name, types[name])
-    rebuilt = GraphProto(node=nodes)
-    graph.ClearField("node")
-    graph.MergeFrom(rebuilt)
+        if rounds and result in types:
+            node.output[0] = f"{PREFIX}{result}"
+            nodes += _disturbance(node.output[0], result, types[result])
+    return nodes
 
 
 def _disturbance(exact: str, name: str, dtype: int, axis: int | None = None) -> list[NodeProto]:

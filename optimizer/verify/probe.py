@@ -6,16 +6,19 @@ It is not read into our own graph: a fault in that would then be on both sides o
 import copy
 import math
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
+from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto
 
 from optimizer.errors import ModelError
 from optimizer.files import data_file_beside
+from optimizer.files.checksums import Checksums
+from optimizer.files.inline import may_hold_sizes
 from optimizer.files.skeleton import THIS_FILE, read_skeleton, refer, reference_of, sparse_parts
-from optimizer.ir import Array, dtypes
+from optimizer.ir import Array, Tensor, dtypes
 from optimizer.ir.tensor import LARGE_BYTES, InlineTensor, StoredTensor
 
 PREFIX = "zoosmith::"
@@ -39,10 +42,12 @@ class Probe:
         """The runtime takes weights from below one folder only."""
         self.file_bytes = sum(file.stat().st_size for file in {path.resolve(), *self._files.values()})
         locations = {file: file.relative_to(self.folder).as_posix() for file in self._files.values()}
+        checksums = Checksums()
         for (tensor, may_stay), data in zip(stored, references):
+            checksums.check(tensor, data, locations[data.file])
             tensor.ClearField("external_data")
             # The runtime's shape inference reads sizes and indices, and only from the message.
-            if may_stay and data.is_large and (data.dtype != dtypes.INT64 or data.nbytes > SMALL_BYTES):
+            if may_stay and data.is_large and not may_hold_sizes(data):
                 refer(tensor, locations[data.file], data.offset, data.nbytes)
             else:
                 tensor.ClearField("data_location")
@@ -67,11 +72,49 @@ class Probe:
     def has_weights(self) -> bool:
         return any(byte_size(tensor) >= LARGE_BYTES for tensor in self.constants.values())
 
-    def read(self, tensor: TensorProto) -> Array:
-        if not tensor.data_location:
-            return InlineTensor(tensor).array()
-        location, offset, _ = reference_of(tensor)
-        return StoredTensor(tensor.data_type, tuple(tensor.dims), None, self.folder / location, offset).array()
+    def tensor(self, proto: TensorProto) -> Tensor:
+        if not proto.data_location:
+            return InlineTensor(proto)
+        location, offset, _ = reference_of(proto)
+        return StoredTensor(proto.data_type, tuple(proto.dims), None, self.folder / location, offset)
+
+    def read(self, proto: TensorProto) -> Array:
+        return self.tensor(proto).array()
+
+    def stored_tensors(self) -> list[TensorProto]:
+        return [tensor for tensor, _ in self._tensors() if tensor.data_location]
+
+    def normalize(self) -> None:
+        """What instruments rely on: nodes in order, inputs that are not constants, and control flow in plain view."""
+        if self.proto.ir_version < 4:
+            self.proto.ir_version = 4
+            for graph in self.graphs:
+                constants = {tensor.name for tensor in graph.initializer}
+                for index in reversed([index for index, each in enumerate(graph.input) if each.name in constants]):
+                    del graph.input[index]
+        if any(bodies(node) for function in self.proto.functions for node in function.node):
+            self.inline_functions()
+        for graph in reversed(self.graphs):  # inner ones first: rebuilding a graph copies those inside it
+            if (nodes := _sorted(graph)) is not None:
+                self.set_nodes(graph, nodes)
+
+    def inline_functions(self) -> None:
+        from onnx import inliner
+
+        self.replace(inliner.inline_local_functions(self.proto))
+
+    def forget_dimension_names(self) -> None:
+        """The runtime plans its buffers by them, and may then refuse sizes that the graph itself takes."""
+        declared = (value for graph in self.graphs for value in (*graph.input, *graph.output, *graph.value_info))
+        for dim in (dim for value in declared for dim in value.type.tensor_type.shape.dim):
+            if dim.HasField("dim_param"):
+                dim.ClearField("dim_param")
+
+    def set_nodes(self, graph: GraphProto, nodes: Iterable[NodeProto]) -> None:
+        rebuilt = GraphProto(node=nodes)
+        graph.ClearField("node")
+        graph.MergeFrom(rebuilt)
+        self.replace(self.proto)
 
     def copy(self) -> "Probe":
         other = copy.copy(self)
@@ -108,6 +151,25 @@ class Probe:
                 raise ModelError(f"the external data file {location!r} is missing; it belongs beside the model")
             self._files[location] = file.resolve()
         return StoredTensor(tensor.data_type, tuple(tensor.dims), None, self._files[location], offset)
+
+
+def _sorted(graph: GraphProto) -> list[NodeProto] | None:
+    """None if they are in order. ONNX Runtime takes them in any, and its float16 converter makes use of that."""
+    nodes = list(graph.node)
+    makers = {name: index for index, node in enumerate(nodes) for name in node.output if name}
+    needs = {index: {makers[name] for name in read_by(node) if name in makers} for index, node in enumerate(nodes)}
+    if all(max(needed, default=-1) < index for index, needed in needs.items()):
+        return None
+    try:
+        return [nodes[index] for index in TopologicalSorter(needs).static_order()]
+    except CycleError:
+        return None  # which the runtime will tell of, unless a body only uses a name again
+
+
+def read_by(node: NodeProto) -> Sequence[str]:
+    """With all that its bodies read."""
+    inner = [name for body in bodies(node) for each in walk(body.node) for name in each.input]
+    return [*node.input, *inner] if inner else node.input
 
 
 def bodies(node: NodeProto) -> list[GraphProto]:

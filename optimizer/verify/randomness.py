@@ -46,9 +46,7 @@ def _draws(probe: Probe) -> list[NodeProto]:
     if not any(map(_is_random, probe.nodes)):
         return []
     if any(_is_random(node) for function in probe.proto.functions for node in walk(function.node)):
-        from onnx import inliner
-
-        probe.replace(inliner.inline_local_functions(probe.proto))  # each call draws by itself
+        probe.inline_functions()  # each call draws by itself
     nodes = list(walk(probe.proto.graph.node))
     reads: dict[str, list[str]] = {}
     for node in nodes:

@@ -1,22 +1,25 @@
 """Sessions, and their outputs in one form."""
 
+import math
 import re
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from time import process_time
 from typing import Any
 
 import numpy as np
 
 from optimizer.ir import Array
-from optimizer.runtime import Session, open_session
+from optimizer.runtime import Session, open_session, ort
 from optimizer.verify.probe import Probe
 
 Feed = dict[str, Any]
 Outputs = dict[str, dict[str, Array]]
 """By output, its tensors by their place in it: one for a tensor, any number for a sequence, a map or an optional."""
-Runs = list[Outputs]
+Runs = Sequence[Outputs]
 """What one model gave for each feed."""
 
 # The status code, and the places in the runtime's source that it names.
@@ -25,18 +28,31 @@ _CLUTTER = re.compile(
     r"\S+\.(?:cc|h|cpp):\d+ (?:[^()]*\([^()]*\)(?: const)?(?: \[with [^]]*\])?|\w+) "
 )
 _MAX_MESSAGE = 300
+_ROOM = 4
+_WATCH_SECONDS = 0.25
 
 
 class Refusal(Exception):
     """The runtime would not load a model, or not run it on some input."""
 
 
+class Overrun(Refusal):
+    """A run took more time than it was given."""
+
+
 @dataclass(frozen=True)
 class Runtime:
     threads: int
     custom_op_libraries: Sequence[str]
+    memory: int | None = None
+    must_optimize: bool = False
+    """The original loads only with the runtime's optimizations on."""
 
-    def open(self, model: Probe | Path, *, optimize: bool, profile_into: str | None = None) -> Session:
+    def with_room(self) -> "Runtime":
+        """For a model that stands in for the original, and may take somewhat more."""
+        return replace(self, memory=self.memory and _ROOM * self.memory)
+
+    def open(self, model: Probe | Path, *, optimize: bool = False) -> Session:
         config = {"session.intra_op.allow_spinning": "0"}  # idle threads would take the cores from our comparing
         if isinstance(model, Probe):
             config["session.model_external_initializers_file_folder_path"] = str(model.folder)
@@ -45,26 +61,41 @@ class Runtime:
         with _refusing():
             return open_session(
                 model.proto.SerializeToString() if isinstance(model, Probe) else model,
-                optimize=optimize,
+                optimize=optimize or self.must_optimize,
                 threads=self.threads,
                 custom_op_libraries=self.custom_op_libraries,
                 config=config,
-                profile_into=profile_into,
+                memory=self.memory,
+                in_order=not optimize,
             )
 
-    def run_all(self, model: Probe | Path, feeds: Sequence[Feed], *, optimize: bool) -> Runs:
-        session = self.open(model, optimize=optimize)
-        return [run(session, feed) for feed in feeds]
 
+def run(session: Session, feed: Feed, seconds: float = math.inf) -> Outputs:
+    """`seconds` are of CPU time, which stands still while the process is stopped or has to wait."""
+    options, has_ended, deadline = ort.RunOptions(), threading.Event(), process_time() + seconds
 
-def run(session: Session, feed: Feed) -> Outputs:
-    with _refusing():
-        results = session.run(None, feed)
+    def watch() -> None:
+        while not has_ended.wait(_WATCH_SECONDS):
+            options.terminate = process_time() > deadline
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        with _refusing():
+            results = session.run(None, feed, options)
+    except Refusal:
+        if options.terminate:
+            raise Overrun(f"it did not end within {seconds:.0f} s") from None
+        raise
+    finally:
+        has_ended.set()
     return {output.name: dict(_tensors(result, "")) for output, result in zip(session.get_outputs(), results)}
 
 
 def _tensors(result: Any, place: str) -> Iterator[tuple[str, Array]]:
-    if isinstance(result, list):
+    if isinstance(result, list) and _is_table(result):  # a classifier gives a map for each row
+        yield f"{place}.keys", np.array(list(result[0]), object)
+        yield f"{place}.values", np.array([list(row.values()) for row in result], np.float32)
+    elif isinstance(result, list):
         for index, item in enumerate(result):
             yield from _tensors(item, f"{place}[{index}]")
     elif isinstance(result, Mapping):
@@ -76,6 +107,11 @@ def _tensors(result: Any, place: str) -> Iterator[tuple[str, Array]]:
         yield place, np.asarray(result)
 
 
+def _is_table(rows: list[Any]) -> bool:
+    keys = list(rows[0]) if rows and isinstance(rows[0], dict) else None
+    return bool(keys) and isinstance(rows[0][next(iter(rows[0]))], float) and all(list(row) == keys for row in rows)
+
+
 @contextmanager
 def _refusing() -> Iterator[None]:
     try:
@@ -84,4 +120,6 @@ def _refusing() -> Iterator[None]:
         raise
     except Exception as error:  # the runtime's exceptions share no base class
         message = _CLUTTER.sub("", " ".join(str(error).split()))
+        if "Available memory of" in message:
+            message = "it takes more memory than a run on generated inputs may"
         raise Refusal(message[:_MAX_MESSAGE].rstrip(". ")) from None

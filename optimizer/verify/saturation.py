@@ -4,6 +4,8 @@ Each model gets a copy of its output's tail without the flattening. The copy has
 renamed values nor a Transpose that was moved across matter.
 """
 
+from collections.abc import Mapping
+
 import numpy as np
 from onnx import NodeProto
 
@@ -18,11 +20,16 @@ _REARRANGING = RESHAPING | {"Gather", "Identity", "Slice", "Transpose"}
 
 
 class Logits:
+    PREFIX = f"{PREFIX}the logits of "
+
     def __init__(self, original: Probe, result: Probe) -> None:
         self.notes: list[str] = []
         self._probabilities: list[str] = []
         """Outputs of a Softmax that either model spells out. Their logarithm is the next best thing."""
+        self.precisions: Mapping[str, int] = {}
+        """Of the outputs, where that is lower than their type's."""
         before, after = _tails(original), _tails(result)
+        self._saturating = before.keys() | after.keys()
         for name in before | after:
             ops = {tails[name][0].op_type if name in tails else None for tails in (before, after)}
             if len(ops) == 1 and ops.issubset(_UNFLATTENED):
@@ -33,17 +40,21 @@ class Logits:
             else:
                 self.notes.append(f"only one model ends {name} in a Sigmoid, so what feeds that was not compared")
 
+    def covers(self, output: str) -> bool:
+        return output in self._saturating
+
     def completed(self, outputs: Outputs) -> Outputs:
         logarithms = {}
         for name in self._probabilities:
-            if (data := outputs[name].get("")) is not None and data.dtype.kind == "f":
-                floor = np.sqrt(np.finfo(data.dtype).tiny)  # far below it, kernels flush to zero as they like
+            if (data := outputs.get(name, {}).get("")) is not None and data.dtype.kind == "f":
+                dtype = dtypes.to_numpy(self.precisions[name]) if name in self.precisions else data.dtype
+                floor = float(np.sqrt(np.finfo(dtype).tiny))  # far below it, kernels flush to zero as they like
                 logarithms[_logits_of(name)] = {"": np.log(np.maximum(data, floor))}
         return outputs | logarithms
 
 
 def _logits_of(output: str) -> str:
-    return f"{PREFIX}the logits of {output}"
+    return Logits.PREFIX + output
 
 
 def _tails(probe: Probe) -> dict[str, list[NodeProto]]:
@@ -82,3 +93,4 @@ def _expose(probe: Probe, output: str, tail: list[NodeProto]) -> None:
         carried = name if node is tail[-1] else f"{name} {index}"
         copy.output.append(carried)
     graph.output.add(name=name)
+    probe.replace(probe.proto)

@@ -77,7 +77,7 @@ class Workshop:
         from optimizer.verify import verify
 
         models = self._lease.path(self._source.model), self._files(state)[self._job.file_name]
-        return verify(*models, self._job.checks, threads=threads, **self._inputs())
+        return verify(*models, self._job.checks, threads=threads, keeps_names=True, **self._inputs())
 
     def write_report(self, state: str, outcome: Outcome, result_bytes: int) -> tuple[Figures, Figures]:
         """Returns the model before and after."""

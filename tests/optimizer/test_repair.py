@@ -22,7 +22,7 @@ MODEL = """(float[n, 4] x) => (float[n, 4] y) {
 }"""
 
 
-@rule("Abs", may_add_nodes=True)
+@rule("Abs", exact=True, may_add_nodes=True)
 def spell_abs_as_max(build, node):
     return build.Max(node[0], build.Neg(node[0]))
 

@@ -45,10 +45,15 @@ def print_verdict(verdict: Verdict) -> None:
         sets = f"{len(verdict.inputs)} input set{'s' * (len(verdict.inputs) != 1)}"
         share = max((difference.share for difference in verdict.differences), default=0)
         largest = f"the largest difference is {verdict.max_error:.2g}"
-        say(f"Verified on {sets}; {largest}, using {share:.0%} of the tolerance.")
+        if any(difference.allowance for difference in verdict.differences):
+            say(f"Verified on {sets}, piece by piece, using {share:.0%} of the tolerance.")
+        else:
+            say(f"Verified on {sets}; {largest}, using {share:.0%} of the tolerance.")
     for difference in verdict.differences:
         if difference.allowance:
-            say(f"Note: the model amplifies rounding, so {difference.name} may differ by {difference.allowance:.2g}.")
+            say(
+                f"Note: the model amplifies rounding, so {difference.name} differs by up to {difference.allowance:.2g}."
+            )
     for note in verdict.notes[:_MAX_NOTES]:
         say(f"Note: {note}.")
     if len(verdict.notes) > _MAX_NOTES:

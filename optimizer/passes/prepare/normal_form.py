@@ -13,7 +13,7 @@ from optimizer.ir.provenance import Original
 from optimizer.ir.signature import signature
 from optimizer.rewrite import Rewriter, sweep
 from optimizer.shapes.facts import declared, learn
-from optimizer.shapes.inputs import shape_inputs
+from optimizer.shapes.inputs import shape_inputs, tied_axes
 
 _OUR_NAME = re.compile(rf"{NAME_MARK}(\d{{1,12}})$", re.MULTILINE)
 
@@ -34,7 +34,7 @@ def prepare(rewriter: Rewriter) -> None:
     annotations.follow_values()
     rewriter.record([*hiding, *_lift_constants(model)])
     model.pool_constants()
-    shape_inputs(model, rewriter.options.input_shapes, rewriter.options.equal_dims)
+    shape_inputs(model, rewriter.options.input_shapes, tied_axes(model.graph.shell.input, rewriter.options.equal_dims))
     for graph in model.graph.graphs():
         _keep_only_types_of_unknown_operators(graph, model)
     model.is_prepared = True

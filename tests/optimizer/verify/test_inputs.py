@@ -11,6 +11,7 @@ from tests.models import parse
 
 SUB = "(float[n, 3] a, float[n, 3] b) => (float[n, 3] y) { y = Sub(a, b) }"
 ONLY_37 = "(float[n, m] x) => (float[n, ?] y) { y = MatMul(x, w) }"
+HIDING_37 = '(float[n, m] x) => (float[n, ?] y) { y = Einsum<equation = "nm,mk->nk">(x, w) }'
 
 
 def floats(*shape):
@@ -36,7 +37,8 @@ def test_samples_go_by_name_or_else_by_number(feeds_of, add_samples, named):
 
 def test_samples_at_two_sizes_are_enough(judge, add_samples):
     add_samples(*({"a": floats(n, 3), "b": -floats(n, 3)} for n in (4, 5)))
-    assert judge(SUB).inputs == ["test_data_set_0: a [4, 3], b [4, 3]", "test_data_set_1: a [5, 3], b [5, 3]"]
+    inputs = judge(SUB, equal_dims=["n"]).inputs
+    assert inputs == ["test_data_set_0: a [4, 3], b [4, 3]", "test_data_set_1: a [5, 3], b [5, 3]"]
 
 
 def test_one_sample_is_varied(judge, add_samples):
@@ -72,16 +74,20 @@ def test_pinned_shapes(judge, add_samples):
 
 
 @pytest.mark.parametrize("dimension", ["m", "x:1"])
-def test_sizes_that_cannot_be_guessed(judge, dimension):
-    verdict = judge(ONLY_37, weights={"w": (37, 2)})
+def test_sizes_that_the_graph_does_not_tell(judge, dimension):
+    model = parse(HIDING_37, w=(37, 2))
+    verdict = judge(model, checks=Checks(sizes={dimension: (5,)}))
     assert verdict.status == "unverified"
-    assert verdict.reason.endswith("test_data_set_0 beside the model: input_0.pb (x float [n, m])")
-    assert judge(ONLY_37, weights={"w": (37, 2)}, checks=Checks(sizes={dimension: (37,)})).status == "verified"
+    assert verdict.reason.endswith("samples/*.npz beside the model, with the arrays x float [n, m]")
+    assert judge(model, checks=Checks(sizes={dimension: (37,)})).status == "verified"
 
 
 def test_no_feeds_is_an_error_with_the_remedy(feeds_of):
     with pytest.raises(ModelError, match="supply real inputs"):
-        feeds_of(ONLY_37, w=(37, 2))
+        feeds_of(
+            "(float[n] x) => (float[?] y) { i = Cast<to = 7>(x)  far = Add(i, k)  y = Gather(x, far) }",
+            k=np.int64(10**9),
+        )
 
 
 def test_integers_span_the_tables_that_they_index(feeds_of):
@@ -104,16 +110,18 @@ def test_floats_are_positive_if_others_give_nan(judge):
 
 
 @pytest.mark.parametrize("body", [
-    "big = Greater(x, far)  y = Compress(x, big)",
-    "below = Sub(x, far)  y = Sqrt(below)",
-    "scaled = Mul(x, w)  below = Sub(scaled, far)  y = Relu(below)",
+    "big = Greater(root, far)  y = Compress(x, big)",
+    "below = Sub(root, far)  y = Sqrt(below)",
+    "scaled = Mul(root, w)  below = Sub(scaled, far)  y = Relu(below)",
 ])  # fmt: skip
 def test_outputs_that_show_nothing(judge, add_samples, body):
-    model = parse(f"(float[256] x) => (float[?] y) <float far = {{100}}> {{ {body} }}", w=(256,))
+    model = parse(
+        f"(float[256] x) => (float[?] y) <float far = {{100}}> {{ size = Abs(x)  root = Sqrt(size)  {body} }}", w=(256,)
+    )
     verdict = judge(model)
     assert verdict.status == "unverified"
     assert "shows nothing; supply real inputs" in verdict.reason
-    add_samples({"x": floats(256) * 200})
+    add_samples({"x": floats(256) * 1e5})
     assert judge(model).status == "verified"
 
 
@@ -130,7 +138,7 @@ def test_an_element_type_that_python_cannot_pass(judge):
 
 def test_a_detector_that_detects_nothing(judge):
     model = """(float[n] x) => (float[?] boxes, float[n] scores) <float far = {100}> {
-        scores = Abs(x)  big = Greater(x, far)  boxes = Compress(x, big) }"""
+        scores = Tanh(x)  big = Greater(scores, far)  boxes = Compress(x, big) }"""
     assert judge(model).reason.startswith("the output boxes is empty")
 
 
@@ -140,16 +148,13 @@ BRANCHING = """(float[n] x, {switch}) => (float[n] y) <int64 usual = {{16000}}, 
 }}"""
 
 
-@pytest.mark.parametrize(("switch", "condition"), [("bool s", "Identity(s)"), ("int64 s", "Equal(s, usual)")])
+@pytest.mark.parametrize(
+    ("switch", "condition"), [("bool s", "Identity(s)"), ("int64 s", "Equal(s, usual)"), ("float s", "Greater(s, far)")]
+)
 def test_switches_are_set_both_ways(judge, switch, condition):
     model = BRANCHING.format(switch=switch, condition=condition)
     assert judge(model).notes == []
     assert {judge(model, model.replace(op, "Relu")).status for op in ("Neg", "Abs")} == {"mismatch"}
-
-
-def test_an_unreached_branch_is_named(judge):
-    verdict = judge(BRANCHING.format(switch="float s", condition="Greater(s, far)"))
-    assert (verdict.status, verdict.notes) == ("verified", ["no input reached the then_branch of If 'choice'"])
 
 
 def test_an_unknown_operator_asks_for_its_library(judge, tmp_path):

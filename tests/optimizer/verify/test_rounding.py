@@ -45,7 +45,7 @@ def test_a_fault_within_the_allowance_shows_between_quantizers(judge, layer):
     result.graph.initializer.append(numpy_helper.from_array(W * np.float32(1.001), "off"))
     verdict = judge(original, result)
     assert verdict.status == "mismatch"
-    assert verdict.reason.startswith("with the quantizers fed as in the original")
+    assert verdict.reason.startswith("with each piece fed as in the original")
 
 
 def nearly_tied(columns, seed=1):

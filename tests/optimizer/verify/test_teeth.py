@@ -62,7 +62,7 @@ def test_ignored_mask(judge, add_samples):
 
 @pytest.mark.parametrize("last", ["Sigmoid", "Softmax"])
 def test_a_saturated_output_hides_nothing(judge, last):
-    model = f"(float[n, 2] x) => (float[n, 2] y) {{ s = Add(x, b)  p = {last}(s)  y = Identity(p) }}"
+    model = f"(float[n, 2] x) => (float[n, 2] y) {{ t = Tanh(x)  s = Add(t, b)  p = {last}(s)  y = Identity(p) }}"
     verdict = judge(*(parse(model, b=np.float32([far, 40])) for far in (-40, -41)))
     assert (verdict.status, verdict.reason.split(" differs")[0]) == ("mismatch", "the logits of y")
 

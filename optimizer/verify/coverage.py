@@ -1,0 +1,94 @@
+"""Whether every changed part of the graph was exercised."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from optimizer.ir import Graph, Node, Value
+from optimizer.verify.branches import BranchKey, branches_of, choice_of, label_of, paired_choices
+from optimizer.verify.cases import Case
+from optimizer.verify.changes import Changes
+from optimizer.verify.checkpoints import INNER
+from optimizer.verify.compare import is_blank
+from optimizer.verify.inputs.guide import Guide
+from optimizer.verify.probe import Probe
+from optimizer.verify.running import Runs
+
+
+class Coverage:
+    def __init__(self, original: Probe, result: Probe, changes: Changes, guide: Guide) -> None:
+        self._changes, self._guide = changes, guide
+        before, after = branches_of(original), branches_of(result)
+        pairs = paired_choices(before, after)
+        counterparts = {
+            key: [b.body for k, b in after.items() if pairs.get(choice_of(k)) == choice_of(key)] for key in before
+        }
+        on_data = _choices_on_data(guide.model.graph) if before else set()
+        self.lost = {key for key, bodies in counterparts.items() if not bodies and choice_of(key) in on_data}
+        """Branches that the result lacks. A choice that follows from shapes is left to the sizes that are tried."""
+        self.changed = {
+            key: label_of(key, before[key])
+            for key, bodies in counterparts.items()
+            if key in self.lost or (bodies and not any(changes.is_same_body(before[key].body, b) for b in bodies))
+        }
+        self.new = {key: label_of(key, branch) for key, branch in after.items() if choice_of(key) not in pairs}
+        choices = dict.fromkeys(choice_of(key) for key in self.changed if before[key].node.op_type == "If")
+        self.switches = {choice: number for number, choice in enumerate(choices)}
+        self.switches_of_result = {ours: self.switches[theirs] for ours, theirs in pairs.items() if theirs in choices}
+
+    def lost_branch_behind(self, failing: Sequence[Case]) -> str | None:
+        """If these cases only fail because the original was forced into a branch that the result lacks, its label."""
+        if all(case.is_forced and not case.entered.isdisjoint(self.lost) for case in failing):
+            return next(label for key, label in self.changed.items() if key in self.lost & failing[0].entered)
+        return None
+
+    def gaps(self, cases: Sequence[Case], actual: Runs, entered_by_result: set[BranchKey]) -> Iterator[str]:
+        entered = {(), *(key for case in cases for key in case.entered)}
+        dead = {route.key for route in self._guide.routes if route.is_dead}
+        for key, label in self.changed.items():
+            if key not in entered | dead | self.lost and key[:-1] in entered:
+                yield f"no input reached {label}, which has changed"
+        for key, label in self.new.items():
+            if key not in entered_by_result and key[:-1] in {(), *entered_by_result}:
+                yield f"no input reached {label}, which only the result has"
+        for name in self._changes.altered_constants:
+            pairs = [(case.expected.get(INNER + name), run.get(INNER + name)) for case, run in zip(cases, actual)]
+            if all(
+                a and b and a.keys() == b.keys() and all(np.array_equal(a[at], b[at]) for at in a) for a, b in pairs
+            ):
+                yield f"{name!r} is computed with other constants, and no input met those that differ"
+        for name in self._changes.checkpoints:
+            value, seen = self._guide.values.get(name), [case.expected.get(INNER + name) for case in cases]
+            if value and _is_sized_by_data(value) and all(each is not None and is_blank(each) for each in seen):
+                yield f"{name!r}, where a change ends, is empty or NaN on every input"
+
+
+def _is_sized_by_data(value: Value) -> bool:
+    waiting, seen = [value], set[Node]()
+    while waiting and len(seen) < 64:
+        if (node := waiting.pop().producer) is not None and node not in seen:
+            if node.op in ("Compress", "NonMaxSuppression", "NonZero"):
+                return True
+            seen.add(node)
+            waiting += node
+    return False
+
+
+def _choices_on_data(main: Graph) -> set[BranchKey]:
+    """The Ifs whose condition depends on the inputs' entries, and not on their shapes alone."""
+    found: set[BranchKey] = set()
+    from_data = {value for value in main.inputs if value.tensor is None}
+
+    def visit(graph: Graph, outer: BranchKey) -> None:
+        for node in graph.nodes:
+            if node.op == "If" and node[0] in from_data:
+                found.add((*outer, (node.output.name, "")))
+            for name, body in ((name, body) for name, body in node.attrs.items() if isinstance(body, Graph)):
+                from_data.update(body.inputs)
+                visit(body, (*outer, (node.output.name, name)))
+            sources = (*node, *(value for body in node.bodies for value in body.returns))
+            if node.op not in ("Shape", "Size") and not from_data.isdisjoint(sources):
+                from_data.update(node.outputs)
+
+    visit(main, ())
+    return found

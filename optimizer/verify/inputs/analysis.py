@@ -1,0 +1,50 @@
+"""A model as our own graph, with its shapes inferred and nothing rewritten. It only guides the choice of inputs."""
+
+import copy
+from collections.abc import Mapping
+from contextlib import suppress
+
+from optimizer.errors import NotKnown
+from optimizer.evaluate import evaluate
+from optimizer.evaluate.cones import output_bytes
+from optimizer.evaluate.kernels import ARITHMETIC, MOVING
+from optimizer.files.decode import decode
+from optimizer.ir import Graph, Model, Node
+from optimizer.ir.tensor import LARGE_BYTES
+from optimizer.shapes import infer
+from optimizer.shapes.facts import MALFORMED
+from optimizer.shapes.inputs import Pins, shape_inputs
+from optimizer.verify.probe import Probe
+
+_FOLDED = {*MOVING, *ARITHMETIC}
+
+
+def analyze(probe: Probe, pinned: Pins, ties: Mapping[str, str]) -> Model:
+    """An input that has a default counts as that constant."""
+    model = decode(copy.deepcopy(probe.proto), probe.folder.joinpath)
+    shape_inputs(model, pinned, ties)
+    for value, tensor in model.graph.initializers.items():
+        value.become_constant(tensor)
+    _infer_all(model.graph, model)
+    return model
+
+
+def _infer_all(graph: Graph, model: Model) -> None:
+    annotated = {each.name: each.type.tensor_type.elem_type for each in graph.shell.value_info}
+    for node in graph.nodes:
+        with suppress(NotKnown, KeyError, *MALFORMED):
+            if node.bodies:
+                infer(node, model)  # which tells of the bodies' inputs
+            for body in node.bodies:
+                _infer_all(body, model)
+            if node.op != "Constant":
+                infer(node, model)
+            if node.op == "Constant" or _is_small_constant(node):
+                node.output.become_constant(evaluate(node)[0])
+        for value in node.outputs:
+            value.dtype = value.dtype or annotated.get(value.name, 0)
+
+
+def _is_small_constant(node: Node) -> bool:
+    is_plain = node.op in _FOLDED and all(value.tensor is not None for value in node)
+    return is_plain and (node.op == "Identity" or output_bytes(node) < LARGE_BYTES)

@@ -1,0 +1,50 @@
+"""The result's own file as users will run it, with ONNX Runtime's optimizations on."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from optimizer.verify.agreement import Agreement, refused
+from optimizer.verify.cases import Case
+from optimizer.verify.pair import Pair
+from optimizer.verify.probe import Probe
+from optimizer.verify.running import Outputs, Refusal, Runs, Runtime, run
+
+_SETTING = "with ONNX Runtime's optimizations on, "
+
+
+def check_optimized(pair: Pair, runtime: Runtime, cases: Sequence[Case], agreement: Agreement) -> list[str]:
+    """Returns notes. Where the optimizations move or break the original too, the result is held to no more."""
+    # Only a probe can be made to draw the original's random numbers.
+    actual, refusals = _run(runtime, pair.result if pair.is_random else pair.result.path, cases)
+    found = agreement.compare(actual)
+    if not refusals and (not found.failing or (agreement.took_allowance and agreement.is_like_rounding(found))):
+        agreement.excuse(found, 0)
+        return []
+    peer, excused = _run(runtime, pair.original, cases)
+    for index in sorted(refusals.keys() - excused.keys()):
+        raise refused(refusals[index], cases[index], _SETTING)
+    if len(refusals) == len(cases):
+        return [f"{_SETTING}neither model runs: {refusals[0]}"]
+    if found.failing and {*excused, *agreement.compare(actual, peer).failing}.isdisjoint(found.failing):
+        return [f"{_SETTING}both models give other results than without, and agree with each other"]
+    if found.failing and agreement.is_like_rounding(found, peer):
+        agreement.excuse(found, 0)
+    else:
+        agreement.require(found, _SETTING, peer)
+    return []
+
+
+def _run(runtime: Runtime, model: Probe | Path, cases: Sequence[Case]) -> tuple[Runs, dict[int, Refusal]]:
+    """A case that is refused has no outputs."""
+    runs: list[Outputs] = [{} for _ in cases]
+    try:
+        session = runtime.open(model, optimize=True)
+    except Refusal as refusal:
+        return runs, dict.fromkeys(range(len(cases)), refusal)
+    refusals = {}
+    for index, case in enumerate(cases):
+        try:
+            runs[index] = run(session, case.feed, case.allowed_seconds)
+        except Refusal as refusal:
+            refusals[index] = refusal
+    return runs, refusals

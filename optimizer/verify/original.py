@@ -1,0 +1,58 @@
+"""The original, open in ONNX Runtime."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from time import process_time
+
+import psutil
+
+from optimizer.errors import ModelError
+from optimizer.options import Checks
+from optimizer.verify.branches import BranchKey, entered_in
+from optimizer.verify.cases import Case
+from optimizer.verify.probe import Probe
+from optimizer.verify.running import Feed, Refusal, Runtime, run
+
+
+class Original:
+    def __init__(
+        self,
+        probe: Probe,
+        branches: Sequence[BranchKey],
+        checks: Checks,
+        threads: int,
+        memory: int,
+        *,
+        has_samples: bool,
+    ) -> None:
+        """`memory` is what a generated run may take. Samples may take what the machine has."""
+        machine = psutil.virtual_memory().total
+        if memory > 2 * machine:
+            raise ModelError("even its smallest inputs take more memory than this machine has")
+        limit = None if has_samples else min(memory, machine) + 2 * probe.file_bytes
+        self.runtime = Runtime(threads, checks.custom_op_libraries, limit)
+        self._probe, self._branches = probe, branches
+        try:
+            self._session = self.runtime.open(probe)
+        except Refusal as refusal:
+            self.runtime = replace(self.runtime, must_optimize=True)
+            try:
+                self._session = self.runtime.open(probe)
+            except Refusal:
+                raise ModelError(_unloadable(refusal)) from None
+
+    def reopen(self) -> None:
+        """A new session draws its random numbers from the start."""
+        del self._session
+        self._session = self.runtime.open(self._probe)
+
+    def run(self, origin: str, feed: Feed, seconds: float) -> Case:
+        started = process_time()
+        outputs = run(self._session, feed, seconds)
+        return Case(origin, feed, outputs, entered_in(outputs, self._branches), process_time() - started)
+
+
+def _unloadable(refusal: Refusal) -> str:
+    if "not a registered function/op" in str(refusal):
+        return f"ONNX Runtime lacks one of its operators ({refusal}); name its custom-operator library"
+    return f"ONNX Runtime cannot load it ({refusal}); only --no-verify will write a result"

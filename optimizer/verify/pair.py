@@ -1,0 +1,72 @@
+"""An original and its result, made ready to be run side by side."""
+
+from collections.abc import Callable, Collection, Sequence
+
+from optimizer.ir import dtypes
+from optimizer.options import Checks
+from optimizer.shapes.inputs import Pins
+from optimizer.verify.agreement import Agreement, Jitter
+from optimizer.verify.branches import branches_of
+from optimizer.verify.cases import Case
+from optimizer.verify.changes import Changes
+from optimizer.verify.checkpoints import INNER
+from optimizer.verify.inputs.guide import Guide
+from optimizer.verify.jitter import jittered_runs
+from optimizer.verify.probe import PREFIX, Probe
+from optimizer.verify.randomness import pin_randomness
+from optimizer.verify.running import Feed, Runs, Runtime
+from optimizer.verify.saturation import Logits
+from optimizer.verify.tolerance import Tolerance
+
+
+class Pair:
+    def __init__(
+        self, original: Probe, result: Probe, checks: Checks, pinned: Pins, equal: Collection[str], *, keeps_names: bool
+    ) -> None:
+        original.normalize()
+        result.normalize()
+        result.forget_dimension_names()
+        self.original, self.result, self.checks, self.keeps_names = original, result, checks, keeps_names
+        self.is_random = pin_randomness(original, result)
+        self.logits = Logits(original, result)
+        self.changes = Changes(original, result, keeps_names=keeps_names)
+        adds_nothing = keeps_names and not branches_of(result)  # our rules bring in no threshold of their own
+        self.guide = Guide(original, None if adds_nothing else result, pinned, equal, checks.sizes)
+        self.logits.precisions = self.guide.precisions
+        self._tolerances: dict[str, Tolerance] = {}
+
+    def is_tensor(self, name: str) -> bool:
+        value = self.guide.values.get(name)
+        return value is not None and value.container is None and not value.made_by("ai.onnx.ml::ZipMap")
+
+    def agreement(
+        self,
+        cases: Sequence[Case],
+        runtime: Runtime,
+        disturbed: Callable[[], Probe],
+        feeds: Sequence[Feed],
+        changed: Collection[str] | None = None,
+    ) -> Agreement:
+        """The model that is `disturbed`, should that be needed, gives what the cases expect on these `feeds`."""
+
+        def jitter() -> Jitter:
+            types = {name: value.dtype for name, value in self.guide.values.items()}
+            seconds = 4 * max(case.allowed_seconds for case in cases)
+            yield from jittered_runs(disturbed(), types, changed, runtime, feeds, seconds, is_random=self.is_random)
+
+        only_watched = set(self.changes.altered_constants) - set(self.changes.checkpoints)
+        return Agreement(cases, jitter(), self.logits, self._tolerance_of, {INNER + name for name in only_watched})
+
+    def _tolerance_of(self, output: str, expected: Runs) -> Tolerance:
+        """That of the first to ask, who has all the cases."""
+        if output not in self._tolerances:
+            self._tolerances[output] = self._new_tolerance(output, expected)
+        return self._tolerances[output]
+
+    def _new_tolerance(self, output: str, expected: Runs) -> Tolerance:
+        precision = self.guide.precisions.get(output.removeprefix(INNER).removeprefix(Logits.PREFIX))
+        is_plain = not output.startswith(PREFIX) and not self.logits.covers(output)
+        seen = [
+            data for each in expected for data in each.get(output, {}).values() if is_plain and data.dtype.kind == "f"
+        ]
+        return Tolerance(self.checks.tolerance, dtypes.to_numpy(precision) if precision else None, seen)
