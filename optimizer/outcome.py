@@ -7,6 +7,8 @@ from optimizer.options import Options
 
 REPORT_SUFFIX = ".report.json"
 """Follows the name of a result."""
+NAMES_TAKEN_FOR_EQUAL = "ONNX Runtime takes dimensions of one name for equal, and plans a buffer of another size"
+"""Ends the reason of a mismatch that no rule is to blame for."""
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,11 @@ from typing import Protocol
 from optimizer import pipeline
 from optimizer.errors import ModelError, RuleError
 from optimizer.options import Options
-from optimizer.outcome import Outcome, PassStats, Repair, Tuning, Verdict
+from optimizer.outcome import NAMES_TAKEN_FOR_EQUAL, Outcome, PassStats, Repair, Tuning, Verdict
 from optimizer.rewrite.rules import Pass
 
 MAX_REPAIRS = 5
+_ANNOTATING = "annotate_distinct_dimensions"
 
 
 class Workbench(Protocol):
@@ -48,6 +49,9 @@ def optimize(bench: Workbench, options: Options, *, verify: bool = True, tuning:
             repairs.append(attempt.repair(len(attempt.history), error.rule, error.reason))
             continue
         verdict = attempt.check()
+        if verdict and verdict.reason.endswith(NAMES_TAKEN_FOR_EQUAL) and _ANNOTATING not in options.enable:
+            options = replace(options, enable=options.enable | {_ANNOTATING})
+            continue
         repair = (
             attempt.find_culprit(verdict.reason) if verdict and verdict.status == "mismatch" and may_repair else None
         )

@@ -88,12 +88,13 @@ def _compare_floats(expected: Array, actual: Array, tolerance: Tolerance, others
     working = np.float64 if dtype == np.float64 else np.float32
     expected, actual = expected.astype(working, copy=False), actual.astype(working, copy=False)
     finite = np.isfinite(expected)
-    bound = tolerance.bounds(expected if finite.all() else np.where(finite, expected, 0), dtype).ravel()
+    bound, scale = tolerance.bounds(expected if finite.all() else np.where(finite, expected, 0), dtype)
+    bound, scale = bound.ravel(), scale.reshape(-1) if others else bound.ravel()  # spelling it out takes a copy
     expected, finite = expected.ravel(), finite.ravel()
     if not (finite.all() and np.isfinite(actual).all()):
         if (finite != np.isfinite(actual)).any() or not np.array_equal(expected[~finite], actual[~finite], True):
             return Comparison("has NaN or infinity in other places")
-        expected, actual, bound, *others = (each[finite] for each in (expected, actual, bound, *others))
+        expected, actual, bound, scale, *others = (each[finite] for each in (expected, actual, bound, scale, *others))
     if not expected.size:
         return Comparison()
 
@@ -110,8 +111,8 @@ def _compare_floats(expected: Array, actual: Array, tolerance: Tolerance, others
 
     moved = np.nan_to_num(np.fmax.reduce([np.abs(other - expected) for other in others]), posinf=0)
     # Where noise is all over, an entry may have stayed put by chance. A few ties that tipped excuse no other entry.
-    allowance = _MARGIN * (moved + np.quantile(moved, 1 - 2 * MAX_TIPPED, method="lower"))
-    if (error > bound + allowance).any() or rms(error) > rms(bound) + _MARGIN / 2 * rms(moved):
+    allowance = _MARGIN * (moved + scale * np.quantile(moved / scale, 1 - 2 * MAX_TIPPED, method="lower"))
+    if (error > bound + allowance).any() or rms(error / scale) > rms(bound / scale) + _MARGIN / 2 * rms(moved / scale):
         return failure
     cap = MAX_ALLOWANCE * float(np.ptp(expected) or np.abs(expected).max())
     if not _are_few(error > bound + cap):

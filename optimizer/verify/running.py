@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from optimizer.ir import Array
+from optimizer.outcome import NAMES_TAKEN_FOR_EQUAL
 from optimizer.runtime import Session, open_session, ort
 from optimizer.verify.probe import Probe
 
@@ -122,4 +123,6 @@ def _refusing() -> Iterator[None]:
         message = _CLUTTER.sub("", " ".join(str(error).split()))
         if "Available memory of" in message:
             message = "it takes more memory than a run on generated inputs may"
+        elif "attempting to re-use buffer" in message:
+            message = NAMES_TAKEN_FOR_EQUAL
         raise Refusal(message[:_MAX_MESSAGE].rstrip(". ")) from None

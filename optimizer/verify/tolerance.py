@@ -22,20 +22,20 @@ class Tolerance:
         self._seen = seen
         self._weights: dict[tuple[int, int, int], Array | None] = {}
 
-    def bounds(self, expected: Array, dtype: np.dtype) -> Array:
-        """For finite entries in a working precision, of an output of this type."""
+    def bounds(self, expected: Array, dtype: np.dtype) -> tuple[Array, Array]:
+        """For finite entries of an output of this type: what each may differ by, and what it might if it were 0."""
         if self._precision is not None and self._precision.itemsize < dtype.itemsize:
             dtype = self._precision
-        size = np.abs(expected)
-        scale: Array | float = typical(size)
+        size, relative = np.abs(expected), TOLERANCES[dtype.name] if self._relative is None else self._relative
+        weights = np.ones((), expected.dtype)
         for axis in range(expected.ndim):
-            if (weights := self._weights_along(expected, axis)) is not None:
-                along = weights.reshape(-1, *[1] * (expected.ndim - 1 - axis)).astype(expected.dtype)
-                scale = np.minimum(scale, along * typical(size))
+            if (along := self._weights_along(expected, axis)) is not None:
+                weights = np.minimum(
+                    weights, along.reshape(-1, *[1] * (expected.ndim - 1 - axis)), dtype=expected.dtype
+                )
         floor = min(_ULPS * float(np.spacing(dtype.type(1))), self._largest / 100 or 1)
-        return np.asarray(
-            (TOLERANCES[dtype.name] if self._relative is None else self._relative) * (size + scale) + floor
-        )
+        at_zero = weights * (relative * typical(size)) + floor
+        return relative * size + at_zero, np.broadcast_to(at_zero, expected.shape)
 
     @cached_property
     def _largest(self) -> float:

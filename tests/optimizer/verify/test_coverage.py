@@ -169,6 +169,19 @@ def test_an_input_that_overflows_half_precision_blames_no_rule(outcome_of):
     assert (outcome.verdict.status, outcome.repairs) == ("verified", [])
 
 
+def test_a_result_does_not_fail_where_the_runtime_goes_by_the_names_of_dimensions(outcome_of):
+    """The Reshapes keep it from seeing the names, and from giving one path's buffers to the other."""
+    paths = (
+        f"t{n} = Shape({n})  s{n} = Abs(t{n})  r{n} = Reshape({n}, s{n})  a{n} = Sin(r{n})  b{n} = Cos(a{n})  y{n} = Erf(b{n})"
+        for n in "uv"
+    )
+    outcome = outcome_of(
+        parse(f"(float[n, 8] u, float[n, 8] v) => (float[?, 8] yu, float[?, 8] yv) {{ {'  '.join(paths)} }}", 13)
+    )
+    assert (outcome.verdict.status, outcome.repairs) == ("verified", [])
+    assert outcome.passes[-1].rule_counts["annotate_distinct_dimensions"]
+
+
 def test_an_original_that_loads_only_with_the_runtime_s_optimizations(outcome_of):
     model = parse("""<ir_version: 10, opset_import: ["" : 21]> g (float[n, 4] x) => (float[n, 4] y)
         <int4[4] q = {33, 67}, float s = {0.5}> { i = Identity(q)  w = DequantizeLinear(i, s)  y = Mul(x, w) }""")
