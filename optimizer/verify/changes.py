@@ -76,11 +76,18 @@ class _Side:
         return *steps, tuple(own.get(value.name, value.name) for value in graph.output)
 
     def _setting(self, attribute: AttributeProto) -> Hashable:
-        return self.body(attribute.g) if attribute.HasField("g") else attribute.SerializeToString()
+        if attribute.HasField("g"):
+            return self.body(attribute.g)
+        if attribute.HasField("t"):  # which one model may keep in a data file, and the other not
+            return self._contents(attribute.t)
+        return attribute.SerializeToString()
 
     def _digest(self, name: str, tensor: TensorProto) -> Hashable:
         if tensor.data_location and self._keeps_names:
             return name, *tensor.dims  # reading a model's weights would take as long as running it
+        return self._contents(tensor)
+
+    def _contents(self, tensor: TensorProto) -> Hashable:
         if tensor.raw_data:
             return tensor.data_type, *tensor.dims, xxhash.xxh3_128_digest(tensor.raw_data)
         data, digest = self.probe.tensor(tensor), xxhash.xxh3_128()

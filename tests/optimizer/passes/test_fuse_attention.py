@@ -145,6 +145,6 @@ def test_heads_are_rearranged_only_as_older_runtimes_compute_them_correctly(dtyp
 
     grouped = HEADS.replace("float[N,S,8] a", "float[N,S,16] a").replace("(a, heads)", "(a, more)")
     repeats = {"axis": [2], "copies": [1, 1, 2, 1, 1], "all": [0, 4, 3, 4]}
-    assert fired("share_key_heads", GROUPED, opset=23, **repeats) == shares
+    assert fired("share_key_heads", GROUPED, opset=23, equal="N", **repeats) == shares
     grouping = C | {"more": [0, 0, 4, 4], "width": [0, 0, 16]}
     assert fired("join_heads", HEADS, **C) + fired("join_heads", grouped, **grouping) == joins
