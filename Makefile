@@ -26,5 +26,5 @@ lint: install
 
 bench: install
 	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python onnxslim onnxsim onnxscript
-	$(BIN)/python -m compileall -q zoosmith optimizer infra
+	$(BIN)/python -m compileall -q src/zoosmith optimizer infra
 	$(BIN)/python benchmarks/race.py

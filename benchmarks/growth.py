@@ -14,8 +14,8 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from optimizer.options import Options
-from optimizer.standalone import optimize_file
+from zoosmith.optimizer.driver.standalone import optimize_file
+from zoosmith.optimizer.options import Options
 
 CONSTANTS = {"root": 2**0.5, "one": 1, "half": 0.5, "gain": 1.0001}
 INDICES = {"first": [0], "tail": [2, 4], "flat": [-1, 8]}

@@ -23,14 +23,14 @@ from uuid import uuid4
 import click
 from fastapi.testclient import TestClient
 
-from infra.history import schema
-from infra.history.database import Database, connect
-from infra.history.latencies import store_latency
-from infra.history.outcomes import record
-from infra.history.overview import zoo_names
-from infra.history.records import Check, Figures, LatencyKey, Outcome, PassRun, Repair, Run
-from infra.history.runs import finish_run, start_run
-from optimizer.latency import is_slower
+from zoosmith.infra.history import schema
+from zoosmith.infra.history.database import Database, connect
+from zoosmith.infra.history.latencies import store_latency
+from zoosmith.infra.history.outcomes import record
+from zoosmith.infra.history.overview import zoo_names
+from zoosmith.infra.history.records import Check, Figures, LatencyKey, ModelRecord, PassRun, RepairRecord, Run
+from zoosmith.infra.history.runs import finish_run, start_run
+from zoosmith.optimizer.runtime.latency import is_slower
 from zoosmith.web import create_app
 
 PASSES = [f"pass_{index:02}" for index in range(14)]
@@ -58,12 +58,12 @@ PATHS = [
 COMMANDS = ["regressions", "regressions --state all --csv", "history model-007", "history model-007 --json"]
 
 
-def imagined(database: Database, index: int, version: int, week: int) -> Outcome:
+def imagined(database: Database, index: int, version: int, week: int) -> ModelRecord:
     """The optimizer gains a little every week, and now and then it fails or slips on a model."""
     name, luck = f"model-{index:03}/model.onnx", random.Random(f"{index} {week}").random()
     source, rng = f"{index}.{version}", random.Random(index)
     if luck < 0.003:
-        return Outcome(name, "failed", "stale", source_digest=source, error="it ran out of memory")
+        return ModelRecord(name, "failed", "stale", source_digest=source, error="it ran out of memory")
     nodes = first = rng.randint(200, 4000) + 10 * version
     size = first_size = rng.randint(10**6, 4 * 10**8)
     passes = []
@@ -79,7 +79,7 @@ def imagined(database: Database, index: int, version: int, week: int) -> Outcome
     original = [first * 1e-5 * rng.gauss(1, 0.01) for _ in range(20)]
     store_latency(database, key, [(original, [seconds * (nodes / first) ** 0.3 for seconds in original])] * 2)
     before, after = ({op: total // (2 + at * 2) for at, op in enumerate(OPERATORS)} for total in (first, nodes))
-    return Outcome(
+    return ModelRecord(
         name,
         "optimized",
         source_digest=source,
@@ -88,7 +88,7 @@ def imagined(database: Database, index: int, version: int, week: int) -> Outcome
         after=Figures(nodes, size, after),
         passes=passes,
         checks=[Check("logits", True, 3e-6, luck / 10)],
-        repairs=[Repair(PASSES[3], f"{PASSES[3]}_rule_2", "logits differ by 0.4")] * (luck > 0.998),
+        repairs=[RepairRecord(PASSES[3], f"{PASSES[3]}_rule_2", "logits differ by 0.4")] * (luck > 0.998),
         latency=key,
     )
 

@@ -19,8 +19,8 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from optimizer.latency import cpu_name, is_slower, measure
-from optimizer.verify import accepted_feeds
+from zoosmith.optimizer.runtime.latency import cpu_name, is_slower, measure
+from zoosmith.optimizer.verify import accepted_feeds
 
 
 def convolutions(count: int, side: int, folder: Path) -> Path:

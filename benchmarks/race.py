@@ -50,9 +50,9 @@ PEERS = {
 INSPECT = """
 import sys
 from pathlib import Path
-from optimizer import latency
-from optimizer.files import load
-from optimizer.verify import accepted_feeds
+from zoosmith.optimizer.runtime import latency
+from zoosmith.optimizer.files.reading import load
+from zoosmith.optimizer.verify import accepted_feeds
 source, result = map(Path, sys.argv[1:3])
 speed_up = 1 / latency.slowdown(latency.measure(source, result, accepted_feeds(source)[0])) if sys.argv[3:] else 0
 print(load(result).operators.total(), speed_up)

@@ -19,14 +19,14 @@ import numpy as np
 import onnx
 from faults import FAULTS, Site
 
-from optimizer.options import Checks, Options
-from optimizer.standalone import optimize_file
-from optimizer.verify import verify
-from optimizer.verify.interface import inputs_of
-from optimizer.verify.probe import Probe
-from optimizer.verify.randomness import pin_randomness
-from optimizer.verify.running import Refusal, Runtime, run
-from optimizer.verify.samples import read_samples, samples_beside
+from zoosmith.optimizer.driver.standalone import optimize_file
+from zoosmith.optimizer.options import Checks, Options
+from zoosmith.optimizer.verify import verify
+from zoosmith.optimizer.verify.interface import inputs_of
+from zoosmith.optimizer.verify.probe import Probe
+from zoosmith.optimizer.verify.randomness import pin_randomness
+from zoosmith.optimizer.verify.running import Refusal, Runtime, run
+from zoosmith.optimizer.verify.samples import read_samples, samples_beside
 
 TOLERANCE = 1e-4
 

@@ -11,8 +11,8 @@ import time
 from pathlib import Path
 from statistics import geometric_mean
 
-from optimizer import latency
-from optimizer.verify import accepted_feeds
+from zoosmith.optimizer.runtime import latency
+from zoosmith.optimizer.verify import accepted_feeds
 
 ZOOSMITH = Path(sys.executable).with_name("zoosmith")
 

@@ -17,10 +17,10 @@ from statistics import median
 from time import process_time
 from unittest.mock import patch
 
-from optimizer import runtime
-from optimizer.options import Options
-from optimizer.standalone import optimize_file
-from optimizer.verify import verify
+from zoosmith.optimizer.driver.standalone import optimize_file
+from zoosmith.optimizer.options import Options
+from zoosmith.optimizer.runtime import sessions as runtime
+from zoosmith.optimizer.verify import verify
 
 ROUNDS = 5
 

@@ -15,12 +15,12 @@ from prefect.exceptions import ObjectAlreadyExists
 from prefect.server.schemas.schedules import CronSchedule as ServerSchedule
 from pydantic import ValidationError
 
-from flows.one_model import optimize_one_model
-from flows.zoo import optimize_zoo
-from infra.config import FILE_NAME, Config, ZooConfig, dotted
-from infra.errors import UsageError
-from infra.settings import Settings
-from infra.storage import open_store, open_writable
+from zoosmith.flows.one_model import optimize_one_model
+from zoosmith.flows.zoo import optimize_zoo
+from zoosmith.infra.errors import UsageError
+from zoosmith.infra.settings import Settings
+from zoosmith.infra.storage import open_store, open_writable
+from zoosmith.tasks.zoo.config import FILE_NAME, Config, ZooConfig, dotted
 
 FLOWS: dict[str, Flow[..., Any]] = {each.name: each for each in (optimize_zoo, optimize_one_model)}
 WEBHOOKS = "webhooks"

@@ -16,22 +16,22 @@ from prefect.task_runners import TaskRunner, ThreadPoolTaskRunner
 from prefect.transactions import CommitMode, get_transaction
 from pydantic import SecretStr
 
-from flows.model import RunContext, failure, optimize_model
-from flows.orphans import end_subflows
-from flows.starting import start
-from infra.cache import Cache
-from infra.children import dismiss
-from infra.errors import ServiceError
-from infra.settings import Settings
-from tasks.caching import ZoosmithCache
-from tasks.job import Job, Receipt
+from zoosmith.flows.model import RunContext, failure, optimize_model
+from zoosmith.infra.cache import Cache
+from zoosmith.infra.errors import ServiceError
+from zoosmith.infra.prefect.orphans import end_subflows
+from zoosmith.infra.prefect.starting import start
+from zoosmith.infra.process.pool import dismiss
+from zoosmith.infra.settings import Settings
+from zoosmith.tasks.caching import ZoosmithCache
+from zoosmith.tasks.zoo.job import Job, JobResult
 
 _preparing = threading.Lock()
 
 
 @contextmanager
-def dispatched(jobs: Sequence[Job], settings: Settings) -> Iterator[Iterator[Receipt]]:
-    """Yields the receipts as they come. On the way out, work that is still going on is stopped."""
+def dispatched(jobs: Sequence[Job], settings: Settings) -> Iterator[Iterator[JobResult]]:
+    """Yields the job_results as they come. On the way out, work that is still going on is stopped."""
     context = RunContext(
         run=runtime.flow_run.id,
         models=len(jobs),
@@ -45,14 +45,14 @@ def dispatched(jobs: Sequence[Job], settings: Settings) -> Iterator[Iterator[Rec
         runner = stack.enter_context(_runner(settings))
         stack.callback(dismiss, context.run)
         futures = {runner.submit(_work_on, {"job": job, "context": context}): job for job in jobs}
-        yield _receipts(futures)
+        yield _job_results(futures)
 
 
 @task(name="model", task_run_name="{job.name}", cache_policy=NO_CACHE, persist_result=False)
-def _work_on(job: Job, context: RunContext) -> Receipt:
+def _work_on(job: Job, context: RunContext) -> JobResult:
     state = _run_model_flow(job, context)  # Dask pickles a task's own code, and with it every global that it names
     result: Any = state.result(raise_on_failure=False)
-    return result if isinstance(result, Receipt) else Receipt(failure(job, result))
+    return result if isinstance(result, JobResult) else JobResult(failure(job, result))
 
 
 def _run_model_flow(job: Job, context: RunContext) -> State[Any]:
@@ -73,7 +73,7 @@ def _model_flow(context: RunContext) -> Flow[[Job, RunContext], Any]:
     return optimize_model.with_options(result_storage=ZoosmithCache.over(Cache.of(context.settings())))
 
 
-def _receipts(jobs: dict[PrefectFuture[Any], Job]) -> Iterator[Receipt]:
+def _job_results(jobs: dict[PrefectFuture[Any], Job]) -> Iterator[JobResult]:
     """Not by `as_completed`, whose one long wait sleeps through a Ctrl-C that the kernel hands to another thread."""
     done: SimpleQueue[PrefectFuture[Any]] = SimpleQueue()
     for future in jobs:
@@ -85,10 +85,10 @@ def _receipts(jobs: dict[PrefectFuture[Any], Job]) -> Iterator[Receipt]:
             continue
         job = jobs.pop(future)
         try:
-            receipt = future.result()
+            job_result = future.result()
         except Exception as error:  # such as Dask giving up on a model whose workers keep dying
-            receipt = Receipt(failure(job, error))
-        yield receipt
+            job_result = JobResult(failure(job, error))
+        yield job_result
 
 
 def _runner(settings: Settings) -> TaskRunner[Any]:

@@ -8,17 +8,17 @@ from prefect.client.schemas.filters import FlowRunFilter
 from prefect.exceptions import PrefectException
 from prefect.states import Crashed
 
-from flows.orphans import end_run
-from infra.history.database import Database
-from infra.history.runs import killed_runs, mark_killed
-from infra.machine import Roll
+from zoosmith.infra.history.database import Database
+from zoosmith.infra.history.runs import killed_runs, mark_killed
+from zoosmith.infra.prefect.orphans import end_run
+from zoosmith.infra.process.run_registry import RunRegistry
 
 
-def end_killed_runs(roll: Roll, database: Database) -> None:
+def end_killed_runs(registry: RunRegistry, database: Database) -> None:
     """Those of this home are known at once, and any others once their heartbeat has fallen silent."""
-    for run in roll.missing():
+    for run in registry.killed():
         mark_killed(database, run)
-        roll.strike(run)
+        registry.remove(run)
     if killed := killed_runs(database):
         running = FlowRunFilter.model_validate({"id": {"any_": killed}, "state": {"type": {"any_": ["RUNNING"]}}})
         crashed: State[None] = Crashed(message="Its process was killed.")

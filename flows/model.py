@@ -7,24 +7,26 @@ from prefect import State, flow, runtime
 from prefect.states import Completed, Failed
 from pydantic import BaseModel, SecretStr
 
-from infra.cache import Cache, Lease, key_of
-from infra.cache.eviction import make_room
-from infra.children import Limits, Remote, borrow
-from infra.errors import CacheMiss, Changed, ChildFailure, StorageError
-from infra.history.database import connect
-from infra.history.latencies import find_latency
-from infra.history.records import HistoryError, LatencyKey, Outcome
-from infra.machine import Floor, MemoryBudget
-from infra.redaction import redact
-from infra.settings import Settings
-from optimizer import repair
-from optimizer.errors import ModelError, RuleError
-from optimizer.latency import cpu_name, is_slower
-from tasks.bench import CachedBench
-from tasks.job import Job, Receipt, Source
-from tasks.model import fetch, measure, publish
-from tasks.record import with_outcome
-from tasks.workshop import Workshop
+from zoosmith.infra.cache import Cache, Lease, key_of
+from zoosmith.infra.cache.eviction import make_room
+from zoosmith.infra.errors import CacheMiss, Changed, ChildFailure, StorageError
+from zoosmith.infra.history.database import connect
+from zoosmith.infra.history.latencies import find_latency
+from zoosmith.infra.history.records import HistoryError, LatencyKey, ModelRecord
+from zoosmith.infra.process.benchmark_lock import BenchmarkLock
+from zoosmith.infra.process.memory_budget import MemoryBudget
+from zoosmith.infra.process.pool import borrow
+from zoosmith.infra.process.supervisor import Limits, Remote
+from zoosmith.infra.redaction import redact
+from zoosmith.infra.settings import Settings
+from zoosmith.optimizer.driver import repair
+from zoosmith.optimizer.errors import ModelError, RuleError
+from zoosmith.optimizer.runtime.latency import cpu_name, is_slower
+from zoosmith.tasks.executor import CachedExecutor
+from zoosmith.tasks.model import fetch, measure, publish
+from zoosmith.tasks.record import with_outcome
+from zoosmith.tasks.worker import ModelWorker
+from zoosmith.tasks.zoo.job import FetchedModel, Job, JobResult
 
 _FAULTS = (ModelError, RuleError, StorageError, CacheMiss, ChildFailure, HistoryError, OSError)
 _ATTEMPTS = 4
@@ -47,80 +49,80 @@ class RunContext(BaseModel, frozen=True):
 
 
 @flow(name="optimize-model", persist_result=False, validate_parameters=False)
-def optimize_model(job: Job, context: RunContext) -> State[Receipt]:
+def optimize_model(job: Job, context: RunContext) -> State[JobResult]:
     """Optimize, verify and publish one model of a zoo."""
     settings = context.settings()
     cache, limits = Cache.of(settings), Limits(context.model_seconds, settings.model_memory)
     threads = max(1, (psutil.cpu_count() or 1) // min(settings.workers, context.models))
     with Lease.on(cache) as lease, borrow(context.run) as child:
-        workshop: Remote[Workshop] = Remote(child, limits, Floor(settings.home), _FAULTS)
+        worker: Remote[ModelWorker] = Remote(child, limits, BenchmarkLock(settings.home), _FAULTS)
         child.is_sound = not job.config.custom_op_libraries  # a library cannot be unloaded
-        bench = None
+        executor = None
         try:
-            workshop.create(Workshop, job, lease)
-            bench = CachedBench(workshop, job, threads)
-            receipt = _persevere(bench, job, context, settings)
-            added_bytes = workshop.call(Workshop.added_bytes)
+            worker.create(ModelWorker, job, lease)
+            executor = CachedExecutor(worker, job, threads)
+            job_result = _retry_on_change(executor, job, context, settings)
+            added_bytes = worker.call(ModelWorker.added_bytes)
         except _FAULTS as error:
-            source = bench.source if bench else None
+            source = executor.source if executor else None
             entry, added_bytes = failure(job, error), source.bytes if source else 0
-            if bench and source:
-                entry = replace(entry, source_digest=source.digest, failed_pass=_culprit(bench, error))
-            receipt = Receipt(entry)
+            if executor and source:
+                entry = replace(entry, source_digest=source.digest, failed_pass=_culprit(executor, error))
+            job_result = JobResult(entry)
     make_room(cache, settings.cache_limit, added_bytes)
-    outcome = replace(receipt.outcome, seconds=workshop.seconds, prefect_run_id=runtime.flow_run.id)
-    return (Failed if outcome.error else Completed)(data=replace(receipt, outcome=outcome), message=outcome.error)
+    outcome = replace(job_result.outcome, seconds=worker.seconds, prefect_run_id=runtime.flow_run.id)
+    return (Failed if outcome.error else Completed)(data=replace(job_result, outcome=outcome), message=outcome.error)
 
 
-def failure(job: Job, error: BaseException) -> Outcome:
+def failure(job: Job, error: BaseException) -> ModelRecord:
     is_ours = isinstance(error, _FAULTS)
     cause = " ".join((str(error) if is_ours else f"{type(error).__name__}: {error}").split())
     return replace(_blank(job), error=redact(cause))
 
 
-def _culprit(bench: CachedBench, error: BaseException) -> str | None:
+def _culprit(executor: CachedExecutor, error: BaseException) -> str | None:
     """Not for a fault of the disk or the network, nor the first pass for refusing the source as it reads it."""
-    is_the_source = isinstance(error, ModelError) and bench.source and bench.state == bench.source.digest
+    is_the_source = isinstance(error, ModelError) and executor.source and executor.state == executor.source.digest
     is_the_work = isinstance(error, (ModelError, RuleError, ChildFailure))
-    return bench.running_pass if is_the_work and not is_the_source else None
+    return executor.running_pass if is_the_work and not is_the_source else None
 
 
-def _blank(job: Job) -> Outcome:
-    return Outcome(job.name, "failed", "withheld", options=job.config.dump_for_records())
+def _blank(job: Job) -> ModelRecord:
+    return ModelRecord(job.name, "failed", "withheld", options=job.config.dump_for_records())
 
 
-def _persevere(bench: CachedBench, job: Job, context: RunContext, settings: Settings) -> Receipt:
+def _retry_on_change(executor: CachedExecutor, job: Job, context: RunContext, settings: Settings) -> JobResult:
     """Start again if the source is replaced under us, or if the cache turns out to have lost a snapshot."""
     attempts_left = _ATTEMPTS
     while True:
         try:
-            bench.source = fetch(bench.workshop)
-            with _memory.reserve(_LEAST_MEMORY + _MEMORY_PER_BYTE * bench.source.bytes, settings.model_memory):
-                return _optimize(bench, job, context)
+            executor.source = fetch(executor.worker)
+            with _memory.reserve(_LEAST_MEMORY + _MEMORY_PER_BYTE * executor.source.bytes, settings.model_memory):
+                return _optimize(executor, job, context)
         except (Changed, CacheMiss) as error:
             if not (attempts_left := attempts_left - 1):
                 raise
-            bench.distrusts_snapshots |= isinstance(error, CacheMiss)
+            executor.distrusts_snapshots |= isinstance(error, CacheMiss)
 
 
-def _optimize(bench: CachedBench, job: Job, context: RunContext) -> Receipt:
-    workshop, source = bench.workshop, bench.source
+def _optimize(executor: CachedExecutor, job: Job, context: RunContext) -> JobResult:
+    worker, source = executor.worker, executor.source
     assert source is not None
-    tuning = bench.tune() if job.options.target == "ort-cpu" else None
-    outcome = repair.optimize(bench, job.options, verify=job.config.verify, tuning=tuning)
-    draft = bench.draft()
-    before, after = workshop.call(Workshop.write_report, bench.state, outcome, draft.bytes)
+    tuning = executor.tune() if job.options.target == "ort-cpu" else None
+    outcome = repair.optimize(executor, job.options, verify=job.config.verify, tuning=tuning)
+    draft = executor.draft()
+    before, after = worker.call(ModelWorker.write_report, executor.state, outcome, draft.bytes)
     entry = replace(
         with_outcome(_blank(job), outcome),
-        cached=bench.is_all_cached,
+        cached=executor.is_all_cached,
         source_digest=source.digest,
         result_digest=draft.digest,
         before=before,
         after=after,
     )
     if not outcome.is_publishable:
-        return Receipt(entry, bench.code.whole, source.versions)
-    runtime_version = bench.code.versions["onnxruntime"]
+        return JobResult(entry, executor.code.whole, source.versions)
+    runtime_version = executor.code.versions["onnxruntime"]
     key = LatencyKey(_workload(job, source), draft.digest, cpu_name(), job.options.threads, runtime_version)
     database, can_be_timed = (
         connect(context.history_url.get_secret_value()),
@@ -128,14 +130,16 @@ def _optimize(bench: CachedBench, job: Job, context: RunContext) -> Receipt:
     )
     trials = find_latency(database, key)  # what is known to be slower stays out even if this run times nothing
     if not trials and can_be_timed and job.config.measure_latency:
-        trials = measure(workshop, bench.state, key, database)
+        trials = measure(worker, executor.state, key, database)
     slower = trials is not None and is_slower(trials)
-    published = publish(workshop, bench.state, slower)
+    published = publish(worker, executor.state, slower)
     entry = replace(entry, publication="stale" if slower else "published", latency=key if trials else None)
-    return Receipt(entry, bench.code.whole, source.versions, published.versions, is_untimed=can_be_timed and not trials)
+    return JobResult(
+        entry, executor.code.whole, source.versions, published.versions, is_untimed=can_be_timed and not trials
+    )
 
 
-def _workload(job: Job, source: Source) -> str:
+def _workload(job: Job, source: FetchedModel) -> str:
     """The original and the samples that it is timed on, so that other samples are timed anew."""
     used = {name: digest for name, digest in source.samples.items() if digest}
     # Histories know a model with only the Model Zoo's layout beside it by its digest alone.

@@ -4,9 +4,9 @@ import glob
 
 from prefect import State, flow
 
-from flows.summary import Summary
-from flows.zoo import optimize_zoo
-from infra.config import Overrides
+from zoosmith.flows.reporting.summary import Summary
+from zoosmith.flows.zoo import optimize_zoo
+from zoosmith.tasks.zoo.config import Overrides
 
 
 @flow(name="optimize-one-model", flow_run_name="{model}", persist_result=False)

@@ -8,25 +8,25 @@ from prefect import State, flow, runtime
 from prefect.states import Completed, Failed
 from prefect.utilities.annotations import quote
 
-from flows.announcing import Progress, announce, telling_if_it_breaks_off
-from flows.killed import end_killed_runs
-from flows.summary import ModelSummary, Summary
-from infra.cache import Cache
-from infra.cache.eviction import make_room
-from infra.config import Overrides
-from infra.history.database import Database, connect
-from infra.history.records import Outcome, Run
-from infra.history.runs import finish_run, models_with_regressions, recording
-from infra.machine import Roll
-from infra.redaction import redact
-from infra.settings import Settings
-from tasks.discover import Plan, discover
-from tasks.fingerprint import installed_code
-from tasks.job import Receipt, Versions
-from tasks.record import record
-from tasks.request import Request
-from tasks.survey import adopt_options
-from tasks.tidy import prune, tidy
+from zoosmith.flows.killed import end_killed_runs
+from zoosmith.flows.reporting.announcing import Progress, announce, notify_on_error
+from zoosmith.flows.reporting.summary import ModelSummary, Summary
+from zoosmith.infra.cache import Cache
+from zoosmith.infra.cache.eviction import make_room
+from zoosmith.infra.history.database import Database, connect
+from zoosmith.infra.history.records import ModelRecord, Run
+from zoosmith.infra.history.runs import finish_run, models_with_regressions, recording
+from zoosmith.infra.process.run_registry import RunRegistry
+from zoosmith.infra.redaction import redact
+from zoosmith.infra.settings import Settings
+from zoosmith.tasks.discover import Plan, discover
+from zoosmith.tasks.fingerprint import installed_code
+from zoosmith.tasks.record import record
+from zoosmith.tasks.tidy import prune, tidy
+from zoosmith.tasks.zoo.config import Overrides
+from zoosmith.tasks.zoo.job import JobResult, Versions
+from zoosmith.tasks.zoo.request import Request
+from zoosmith.tasks.zoo.survey import adopt_options
 
 _MISNAMED = "its name is not in UTF-8; rename it"
 
@@ -51,7 +51,7 @@ def optimize_zoo(
         trigger: What started the run, as the history will show it.
     """
     settings = Settings.read()
-    with telling_if_it_breaks_off(zoo, settings):
+    with notify_on_error(zoo, settings):
         request = Request.of(zoo, out, models, options, replace, settings)
         summary = announce(_optimize(request, trigger, settings), request, settings)
     if summary.needs_attention:
@@ -62,33 +62,35 @@ def optimize_zoo(
 def _optimize(request: Request, trigger: str, settings: Settings) -> Summary:
     cache = Cache.of(settings)
     make_room(cache, settings.cache_limit, 0)  # or a disk that the last run filled would stop this one too
-    database, roll = connect(settings.history_url), Roll(settings.home)
-    with roll.present(runtime.flow_run.id), recording(database, _describe(request, trigger)) as run_id:
-        end_killed_runs(roll, database)
+    database, registry = connect(settings.history_url), RunRegistry(settings.home)
+    with registry.registered(runtime.flow_run.id), recording(database, _describe(request, trigger)) as run_id:
+        end_killed_runs(registry, database)
         plan = discover(quote(request), cache)  # type: ignore[call-overload]
-        ledger = _Ledger(plan, database, run_id)
-        misnamed = [Outcome(name, "failed", "withheld", error=_MISNAMED) for name in plan.survey.misnamed]
+        recorder = _Recorder(plan, database, run_id)
+        misnamed = [ModelRecord(name, "failed", "withheld", error=_MISNAMED) for name in plan.survey.misnamed]
         # One that never had a result, or is now excluded, leaves no trace in the listings but has regressions to end.
         troubled = set(filter(request.covers, models_with_regressions(database, run_id)))
         gone = troubled.union(plan.survey.removed).difference(plan.keys, plan.survey.misnamed)
-        removed = [Outcome(name, "removed", "withheld") for name in sorted(gone)]
-        ledger.enter([*plan.unchanged, *map(Receipt, misnamed)], removed)
+        removed = [ModelRecord(name, "removed", "withheld") for name in sorted(gone)]
+        recorder.enter([*plan.unchanged, *map(JobResult, misnamed)], removed)
         if plan.pending:
-            from flows.dispatch import dispatched  # it brings in the passes, which an unchanged zoo never needs
+            from zoosmith.flows.dispatch import (
+                dispatched,  # it brings in the passes, which an unchanged zoo never needs
+            )
 
-            with dispatched(plan.pending, settings) as receipts:
-                for receipt in receipts:
-                    ledger.enter([receipt])
-                    plan.file(receipt, cache)
-        if not plan.survey.is_first and any(ledger.published.values()):  # not if they made nothing
+            with dispatched(plan.pending, settings) as job_results:
+                for job_result in job_results:
+                    recorder.enter([job_result])
+                    plan.file(job_result, cache)
+        if not plan.survey.is_first and any(recorder.published.values()):  # not if they made nothing
             adopt_options(request, plan.survey)
-        warnings = _clean_up(request, plan, ledger, cache, settings)
+        warnings = _clean_up(request, plan, recorder, cache, settings)
         regressions = finish_run(database, run_id)
-    done = sorted(ledger.models, key=lambda model: model.name)
+    done = sorted(recorder.models, key=lambda model: model.name)
     return Summary(run_id, request.source, request.destination, done, plan.survey.removed, regressions, warnings)
 
 
-class _Ledger:
+class _Recorder:
     """Records outcomes as they come, and keeps of each only what the end of the run needs."""
 
     def __init__(self, plan: Plan, database: Database, run_id: int) -> None:
@@ -99,24 +101,24 @@ class _Ledger:
         self._run_id = run_id
         self._progress = Progress()
 
-    def enter(self, receipts: Sequence[Receipt], removed: Sequence[Outcome] = ()) -> None:
-        outcomes = [self._as_destination_has_it(receipt.outcome) for receipt in receipts]
+    def enter(self, job_results: Sequence[JobResult], removed: Sequence[ModelRecord] = ()) -> None:
+        outcomes = [self._as_destination_has_it(job_result.outcome) for job_result in job_results]
         removed = list(map(self._as_destination_has_it, removed))
         if outcomes or removed:
             record(self._database, self._run_id, quote([*outcomes, *removed]))
         self.models += map(ModelSummary.of, outcomes)
-        self.published |= {receipt.outcome.model: receipt.published_versions for receipt in receipts}
+        self.published |= {job_result.outcome.model: job_result.published_versions for job_result in job_results}
         self._progress.show(len(self.models), len(self._survey.jobs) + len(self._survey.misnamed))
 
-    def _as_destination_has_it(self, outcome: Outcome) -> Outcome:
+    def _as_destination_has_it(self, outcome: ModelRecord) -> ModelRecord:
         is_stale = outcome.publication == "withheld" and outcome.model in self._survey.results
         return amended(outcome, publication="stale") if is_stale else outcome
 
 
-def _clean_up(request: Request, plan: Plan, ledger: _Ledger, cache: Cache, settings: Settings) -> list[str]:
+def _clean_up(request: Request, plan: Plan, recorder: _Recorder, cache: Cache, settings: Settings) -> list[str]:
     """Returns what could not be done. Credentials that may not delete are no reason to lose a run."""
     states = [prune(cache, settings.cache_limit, return_state=True)] if plan.pending else []
-    listing, published = quote(plan.survey.results), quote(ledger.published)
+    listing, published = quote(plan.survey.results), quote(recorder.published)
     states.append(tidy(request.destination, listing, published, cache, return_state=True))
     return [redact(str(state.result(raise_on_failure=False))) for state in states if not state.is_completed()]
 

@@ -4,9 +4,9 @@ from html import escape
 
 import httpx
 
-from infra.errors import ServiceError
-from infra.redaction import redact
-from infra.settings import Settings
+from zoosmith.infra.errors import ServiceError
+from zoosmith.infra.redaction import redact
+from zoosmith.infra.settings import Settings
 
 
 def notify(settings: Settings, text: str) -> None:

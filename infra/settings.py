@@ -9,7 +9,7 @@ import psutil
 from pydantic import AfterValidator, ByteSize, Field, HttpUrl, PositiveFloat, PositiveInt, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from infra.errors import UsageError
+from zoosmith.infra.errors import UsageError
 
 _Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
 

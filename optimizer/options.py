@@ -21,6 +21,10 @@ class Options:
     threads: int = 1
     """What `ort-cpu` tunes for."""
     tuning_seconds: int = 60
+    runtime: str | None = None
+    """The oldest ONNX Runtime that has to load the result, such as "1.18"."""
+    plugins: tuple[str, ...] = ()
+    """Modules of rules, by their import names."""
 
 
 @dataclass(frozen=True)

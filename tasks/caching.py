@@ -9,8 +9,8 @@ from prefect.exceptions import PrefectException
 from prefect.filesystems import WritableFileSystem
 from pydantic import PrivateAttr
 
-from infra.cache import Cache
-from infra.errors import Unavailable
+from zoosmith.infra.cache import Cache
+from zoosmith.infra.errors import Unavailable
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")

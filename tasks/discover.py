@@ -3,32 +3,32 @@
 import time
 from dataclasses import dataclass, replace
 
-from infra.cache import Cache, key_of
-from infra.storage import Entry, open_writable
-from optimizer.latency import cpu_name
-from tasks.caching import plain_task
-from tasks.fingerprint import installed_code
-from tasks.job import Job, Receipt, Versions
-from tasks.memory import recall, remember
-from tasks.request import Request
-from tasks.survey import Survey, adopt_options, survey
+from zoosmith.infra.cache import Cache, key_of
+from zoosmith.infra.storage import Entry, open_writable
+from zoosmith.optimizer.runtime.latency import cpu_name
+from zoosmith.tasks.caching import plain_task
+from zoosmith.tasks.fingerprint import installed_code
+from zoosmith.tasks.zoo.cache_records import recall, remember
+from zoosmith.tasks.zoo.job import Job, JobResult, Versions
+from zoosmith.tasks.zoo.request import Request
+from zoosmith.tasks.zoo.survey import Survey, adopt_options, survey
 
-_BAD_NEWS_SECONDS = 12 * 3600
+_FAILURE_CACHE_SECONDS = 12 * 3600
 
 
 @dataclass(frozen=True)
 class Plan:
     survey: Survey
-    unchanged: list[Receipt]
+    unchanged: list[JobResult]
     pending: list[Job]
     """The largest first, so that no core is left with a large one at the end."""
     keys: dict[str, str]
-    """For each model's receipt, by its name."""
+    """For each model's job_result, by its name."""
 
-    def file(self, receipt: Receipt, cache: Cache) -> None:
+    def file(self, job_result: JobResult, cache: Cache) -> None:
         """Once the outcome is in the history, the next run may rely on it."""
-        if receipt.code:
-            remember(cache, self.keys[receipt.outcome.model], receipt)
+        if job_result.code:
+            remember(cache, self.keys[job_result.outcome.model], job_result)
 
 
 @plain_task
@@ -37,20 +37,20 @@ def discover(request: Request, cache: Cache) -> Plan:
     found = survey(request, cache)
     if found.is_first:  # before any result is there, so that a killed run can be repeated
         adopt_options(request, found)
-    keys = {job.name: _receipt_key(job) for job in found.jobs}
-    receipts = cache.map(lambda key: recall(cache, key, Receipt), keys.values())
+    keys = {job.name: _job_key(job) for job in found.jobs}
+    job_results = cache.map(lambda key: recall(cache, key, JobResult), keys.values())
     listed = found.sources | found.samples
     code, unchanged, pending = installed_code().whole, [], []
-    for job, receipt in zip(found.jobs, receipts):
+    for job, job_result in zip(found.jobs, job_results):
         if (
-            receipt
-            and receipt.code == code
-            and not (receipt.is_untimed and job.config.measure_latency)
-            and not _deserves_another_try(receipt)
-            and _holds(listed, receipt.source_versions)
-            and _holds(found.results, receipt.published_versions)
+            job_result
+            and job_result.code == code
+            and not (job_result.is_untimed and job.config.measure_latency)
+            and not _is_due_for_retry(job_result)
+            and _holds(listed, job_result.source_versions)
+            and _holds(found.results, job_result.published_versions)
         ):
-            unchanged.append(_as_cached(receipt))
+            unchanged.append(_as_cached(job_result))
         else:
             pending.append(job)
     open_writable(request.destination).check_writable(job.name for job in pending)
@@ -62,21 +62,21 @@ def discover(request: Request, cache: Cache) -> Plan:
     return Plan(found, unchanged, sorted(pending, key=size, reverse=True), keys)
 
 
-def _receipt_key(job: Job) -> str:
+def _job_key(job: Job) -> str:
     facts = job.model_dump(exclude={"takes_over": True, "config": {"measure_latency"}})
-    return key_of("receipt", facts, job.library_digests, cpu_name())
+    return key_of("job_result", facts, job.library_digests, cpu_name())
 
 
-def _deserves_another_try(receipt: Receipt) -> bool:
+def _is_due_for_retry(job_result: JobResult) -> bool:
     """Bad news may have been the machine's fault, so it is not believed for more than a night."""
-    is_bad_news = bool(receipt.outcome.error or receipt.outcome.repairs)
-    return is_bad_news and time.time() - receipt.issued > _BAD_NEWS_SECONDS
+    has_failed = bool(job_result.outcome.error or job_result.outcome.repairs)
+    return has_failed and time.time() - job_result.issued > _FAILURE_CACHE_SECONDS
 
 
 def _holds(listing: dict[str, Entry], versions: Versions) -> bool:
     return all(name in listing and listing[name].version == version for name, version in versions.items())
 
 
-def _as_cached(receipt: Receipt) -> Receipt:
-    passes = [replace(each, cached=True) for each in receipt.outcome.passes]
-    return replace(receipt, outcome=replace(receipt.outcome, cached=True, seconds=0.0, passes=passes))
+def _as_cached(job_result: JobResult) -> JobResult:
+    passes = [replace(each, cached=True) for each in job_result.outcome.passes]
+    return replace(job_result, outcome=replace(job_result.outcome, cached=True, seconds=0.0, passes=passes))

@@ -7,8 +7,8 @@ from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
-import optimizer
-from infra.cache import digest_of_file, key_of
+from zoosmith import optimizer
+from zoosmith.infra.cache import digest_of_file, key_of
 
 _LIBRARIES = ("zoosmith", "onnx", "onnxruntime", "numpy", "protobuf", "ml-dtypes")
 

@@ -3,20 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from infra.history import outcomes, records
-from infra.history.database import Database
-from optimizer.latency import is_slower
-from optimizer.outcome import Outcome, PassStats
-from tasks.caching import plain_task
+from zoosmith.infra.history import outcomes, records
+from zoosmith.infra.history.database import Database
+from zoosmith.optimizer.report.outcome import Outcome, PassStats
+from zoosmith.optimizer.runtime.latency import is_slower
+from zoosmith.tasks.caching import plain_task
 
 
 @plain_task
-def record(database: Database, run_id: int, batch: Sequence[records.Outcome]) -> None:
+def record(database: Database, run_id: int, batch: Sequence[records.ModelRecord]) -> None:
     """Store outcomes, and judge them against their baselines."""
     outcomes.record(database, run_id, batch, is_slower)
 
 
-def with_outcome(entry: records.Outcome, outcome: Outcome) -> records.Outcome:
+def with_outcome(entry: records.ModelRecord, outcome: Outcome) -> records.ModelRecord:
     """The history's entry, with what the optimizer says of its work."""
     verdict = outcome.verdict
     status: records.Status = "unverified"
@@ -30,7 +30,7 @@ def with_outcome(entry: records.Outcome, outcome: Outcome) -> records.Outcome:
         passes=list(map(_pass_run, outcome.passes)),
         checks=[records.Check(each.name, each.share <= 1, each.max_error, each.share) for each in differences],
         tuning=[records.TuningTrial(**vars(trial)) for trial in outcome.tuning.trials] if outcome.tuning else [],
-        repairs=[records.Repair(r.pass_name, r.rule, r.reason, r.reproducer or None) for r in outcome.repairs],
+        repairs=[records.RepairRecord(r.pass_name, r.rule, r.reason, r.reproducer or None) for r in outcome.repairs],
     )
 
 

@@ -4,12 +4,12 @@ import time
 from collections.abc import Mapping
 from posixpath import basename, dirname
 
-from infra.cache import Cache, eviction, key_of
-from infra.storage import Entry, open_writable
-from optimizer.data_files import stem_for, stem_of
-from tasks.caching import plain_task
-from tasks.job import Versions
-from tasks.memory import recall, remember
+from zoosmith.infra.cache import Cache, eviction, key_of
+from zoosmith.infra.storage import Entry, open_writable
+from zoosmith.optimizer.files.data_files import stem_for, stem_of
+from zoosmith.tasks.caching import plain_task
+from zoosmith.tasks.zoo.cache_records import recall, remember
+from zoosmith.tasks.zoo.job import Versions
 
 GRACE_SECONDS = 7 * 24 * 3600
 """For so long, a reader may still hold the model that a superseded data file belongs to."""

@@ -35,7 +35,7 @@ def database_url(request, tmp_path):
 
 @pytest.fixture
 def database(database_url):
-    from infra.history.database import connect
+    from zoosmith.infra.history.database import connect
 
     opened = connect(database_url)
     yield opened

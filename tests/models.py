@@ -14,10 +14,11 @@ import onnx
 import onnx.parser
 from onnx import helper, numpy_helper
 
-from optimizer.files import load, save
-from optimizer.options import Options
-from optimizer.pipeline import run_pass, run_pipeline
-from optimizer.runtime import open_session
+from zoosmith.optimizer.driver.pipeline import run_pass, run_pipeline
+from zoosmith.optimizer.files.reading import load
+from zoosmith.optimizer.files.writing import save
+from zoosmith.optimizer.options import Options
+from zoosmith.optimizer.runtime.sessions import open_session
 
 TOLERANCES = {"float16": 1e-2, "float32": 1e-4, "float64": 1e-9}
 

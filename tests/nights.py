@@ -3,13 +3,13 @@
 import random
 from dataclasses import replace
 
-from infra.history.filters import Filter
-from infra.history.latencies import store_latency
-from infra.history.outcomes import record
-from infra.history.records import Check, Figures, LatencyKey, Outcome, PassRun, Run
-from infra.history.regressions import find_regressions
-from infra.history.runs import finish_run, recording
-from optimizer.latency import is_slower
+from zoosmith.infra.history.filters import Filter
+from zoosmith.infra.history.latencies import store_latency
+from zoosmith.infra.history.outcomes import record
+from zoosmith.infra.history.records import Check, Figures, LatencyKey, ModelRecord, PassRun, Run
+from zoosmith.infra.history.regressions import find_regressions
+from zoosmith.infra.history.runs import finish_run, recording
+from zoosmith.optimizer.runtime.latency import is_slower
 
 MARKUP = """<a href="/x">'link'</a><img src=x onerror="alert(1)">&amp;"""
 RUN = Run(
@@ -33,7 +33,7 @@ def optimized(model="net.onnx", *, fold=30, fuse=20, sweep=10, size=100_000, sec
                 PassRun(name, spent, nodes, nodes - removed, *sizes, name in cached_passes, rules, {f"{name}_a": spent})
             )
             nodes -= removed
-    outcome = Outcome(
+    outcome = ModelRecord(
         model,
         "optimized",
         source_digest="source",
@@ -47,7 +47,7 @@ def optimized(model="net.onnx", *, fold=30, fuse=20, sweep=10, size=100_000, sec
 
 
 def failed(model="net.onnx", error="killed by SIGSEGV", **facts):
-    return Outcome(model, "failed", "stale", **{"source_digest": "source", "error": error, **facts})
+    return ModelRecord(model, "failed", "stale", **{"source_digest": "source", "error": error, **facts})
 
 
 def trials(ratio, seed=0, seconds=0.01, noise=0.02, rounds=20):

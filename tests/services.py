@@ -192,7 +192,7 @@ def bucket(s3_endpoint, relay):
 
 @pytest.fixture(scope="session")
 def prefect_environment(tmp_path_factory):
-    from infra.prefect_server import embedded_server
+    from zoosmith.infra.prefect.server import embedded_server
 
     with embedded_server(tmp_path_factory.mktemp("prefect")) as environment:
         yield environment

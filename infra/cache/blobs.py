@@ -8,10 +8,10 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Self
 
-from infra.cache.digests import Digest, digest_of_file
-from infra.cache.layout import Cache
-from infra.errors import CacheMiss, Changed
-from infra.locks import locked
+from zoosmith.infra.cache.digests import Digest, digest_of_file
+from zoosmith.infra.cache.layout import Cache
+from zoosmith.infra.errors import CacheMiss, Changed
+from zoosmith.infra.process.locks import locked
 
 
 class Lease:

@@ -8,9 +8,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from infra.cache.layout import Cache
-from infra.locks import is_locked, locked
-from infra.storage import Entry, Folder, WritableStore
+from zoosmith.infra.cache.layout import Cache
+from zoosmith.infra.process.locks import is_locked, locked
+from zoosmith.infra.storage import Entry, Folder, WritableStore
 
 RECORD_DAYS = 90
 _SLACK = 0.05

@@ -10,11 +10,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, TypeVar
 
-from infra.cache.digests import Digest
-from infra.storage import WritableStore, open_writable
+from zoosmith.infra.cache.digests import Digest
+from zoosmith.infra.storage import WritableStore, open_writable
 
 if TYPE_CHECKING:
-    from infra.settings import Settings
+    from zoosmith.infra.settings import Settings
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")

@@ -7,9 +7,9 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from infra.history.measures import Result
-from infra.history.records import Kind
-from infra.history.schema import pass_runs, rule_runs, runs
+from zoosmith.infra.history.measures import Result
+from zoosmith.infra.history.records import Kind
+from zoosmith.infra.history.schema import pass_runs, rule_runs, runs
 
 _CORE = "core"
 

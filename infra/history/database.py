@@ -10,10 +10,10 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import sqlalchemy as sa
 
-from infra.errors import UsageError
-from infra.history import migrations
-from infra.history.records import HistoryError, Unavailable
-from infra.redaction import redact
+from zoosmith.infra.errors import UsageError
+from zoosmith.infra.history import migrations
+from zoosmith.infra.history.records import DatabaseUnavailable, HistoryError
+from zoosmith.infra.redaction import redact
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -39,7 +39,7 @@ class Database:
                     return work(connection)
             except sa.exc.DBAPIError as error:
                 if not _will_pass(error) or time.monotonic() > deadline:
-                    raise Unavailable(self._explain(error)) from None
+                    raise DatabaseUnavailable(self._explain(error)) from None
             time.sleep(pause)
             pause = min(2 * pause, 2.0)
 

@@ -7,9 +7,9 @@ from typing import Literal, NamedTuple
 
 import sqlalchemy as sa
 
-from infra.history.database import reads, writes
-from infra.history.schema import deliveries, now
-from infra.redaction import redact
+from zoosmith.infra.history.database import reads, writes
+from zoosmith.infra.history.schema import deliveries, now
+from zoosmith.infra.redaction import redact
 
 Progress = Literal["waiting", "started", "done", "ignored"]
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from infra.errors import UsageError
-from infra.history.records import Kind, State
-from infra.history.schema import models, outcomes, regressions, zoos
-from infra.storage import absolute_address
+from zoosmith.infra.errors import UsageError
+from zoosmith.infra.history.records import Kind, State
+from zoosmith.infra.history.schema import models, outcomes, regressions, zoos
+from zoosmith.infra.storage import absolute_address
 
 Conditions = Iterator[sa.ColumnElement[bool]]
 

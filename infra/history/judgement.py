@@ -8,19 +8,19 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from infra.history.blame import changes, culprit
-from infra.history.measures import Measure, Result, measures
-from infra.history.records import LIVE_STATES, Kind, Outcome, SlowerTest
-from infra.history.regressions import resolve, set_baseline
-from infra.history.schema import baselines, latencies, now, regressions, results, runs
-from infra.redaction import redact
+from zoosmith.infra.history.blame import changes, culprit
+from zoosmith.infra.history.measures import Measure, Result, measures
+from zoosmith.infra.history.records import LIVE_STATES, Kind, ModelRecord, SlowerTest
+from zoosmith.infra.history.regressions import resolve, set_baseline
+from zoosmith.infra.history.schema import baselines, latencies, now, regressions, results, runs
+from zoosmith.infra.redaction import redact
 
 _LAST_SOUND: tuple[Kind, str] = ("failure", "")
 """The baseline of what has no figure: the last result that needed no repair."""
 
 
 def judge(
-    connection: sa.Connection, model_id: int, run_id: int, result_id: int, outcome: Outcome, is_slower: SlowerTest
+    connection: sa.Connection, model_id: int, run_id: int, result_id: int, outcome: ModelRecord, is_slower: SlowerTest
 ) -> None:
     live = regressions.select().where(regressions.c.model_id == model_id, regressions.c.state.in_(LIVE_STATES))
     run = _run(connection, run_id)
@@ -50,7 +50,7 @@ class _Case:
     model_id: int
     run: Any
     variant: str
-    outcome: Outcome
+    outcome: ModelRecord
     result: Result
     live: dict[tuple[Kind, str], Any]
     """The regressions that this result has not borne out yet, by kind and subject."""

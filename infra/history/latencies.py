@@ -6,9 +6,9 @@ from statistics import median
 
 import sqlalchemy as sa
 
-from infra.history.database import reads, writes
-from infra.history.records import LatencyKey, Trials
-from infra.history.schema import latencies, now
+from zoosmith.infra.history.database import reads, writes
+from zoosmith.infra.history.records import LatencyKey, Trials
+from zoosmith.infra.history.schema import latencies, now
 
 
 @reads

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, TypeAlias
 
 import sqlalchemy as sa
 
-from infra.history.records import Kind, Outcome, SlowerTest
+from zoosmith.infra.history.records import Kind, ModelRecord, SlowerTest
 
 Result: TypeAlias = sa.Row[Any]
 """A row of `results`, with its latency measurement."""
@@ -67,7 +67,7 @@ class Nodes(Bulk):
         return self.value(result) > self.value(other)
 
 
-class Size(Bulk):
+class FileSize(Bulk):
     kind = "size"
 
     def value(self, result: Result) -> float:
@@ -137,6 +137,6 @@ def _has_doubled(seconds: float, baseline: float) -> bool:
     return seconds - baseline > max(baseline, 2.0)
 
 
-def measures(outcome: Outcome, is_slower: SlowerTest) -> tuple[Measure, ...]:
+def measures(outcome: ModelRecord, is_slower: SlowerTest) -> tuple[Measure, ...]:
     spent = 0.0 if outcome.cached else sum(pass_.seconds for pass_ in outcome.passes if not pass_.cached)
-    return Nodes(), Size(), Latency(is_slower), OptimizerTime(spent)
+    return Nodes(), FileSize(), Latency(is_slower), OptimizerTime(spent)

@@ -10,18 +10,18 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from infra.history import schema
-from infra.history.database import Database, writes
-from infra.history.judgement import judge
-from infra.history.latencies import latency_id
-from infra.history.records import Outcome, SlowerTest
-from infra.history.schema import models, outcomes, results, runs, storable
-from infra.redaction import redact, redact_json
+from zoosmith.infra.history import schema
+from zoosmith.infra.history.database import Database, writes
+from zoosmith.infra.history.judgement import judge
+from zoosmith.infra.history.latencies import latency_id
+from zoosmith.infra.history.records import ModelRecord, SlowerTest
+from zoosmith.infra.history.schema import models, outcomes, results, runs, storable
+from zoosmith.infra.redaction import redact, redact_json
 
 _BATCH = 1000  # well within both engines' limits on a statement's parameters
 
 
-def record(database: Database, run_id: int, batch: Sequence[Outcome], is_slower: SlowerTest) -> None:
+def record(database: Database, run_id: int, batch: Sequence[ModelRecord], is_slower: SlowerTest) -> None:
     """Store the outcomes, and open or resolve their regressions. Only a model's first outcome in a run counts."""
     for start in range(0, len(batch), _BATCH):
         by_name = {storable(outcome.model): outcome for outcome in reversed(batch[start : start + _BATCH])}
@@ -29,7 +29,7 @@ def record(database: Database, run_id: int, batch: Sequence[Outcome], is_slower:
 
 
 @writes
-def _record(connection: sa.Connection, run_id: int, by_name: dict[str, Outcome], is_slower: SlowerTest) -> None:
+def _record(connection: sa.Connection, run_id: int, by_name: dict[str, ModelRecord], is_slower: SlowerTest) -> None:
     pending = [(model, by_name[model.name]) for model in _unrecorded_models(connection, run_id, list(by_name))]
     identities = {model.id: _identity(model.id, outcome) for model, outcome in pending}
     latest = sa.select(results.c.identity, sa.func.max(results.c.id)).group_by(results.c.identity)
@@ -70,7 +70,7 @@ def _unrecorded_models(connection: sa.Connection, run_id: int, names: list[str])
     ).all()
 
 
-def _identity(model_id: int, outcome: Outcome) -> str:
+def _identity(model_id: int, outcome: ModelRecord) -> str:
     facts = (outcome.status, outcome.source_digest, outcome.result_digest, outcome.error, outcome.latency)
     left_out = [(repair.pass_name, repair.rule) for repair in outcome.repairs]
     computation = [pass_.seconds for pass_ in outcome.passes]  # the same bytes can be made by slower code
@@ -78,7 +78,7 @@ def _identity(model_id: int, outcome: Outcome) -> str:
     return hashlib.blake2b(text.encode(), digest_size=16).hexdigest()
 
 
-def _insert_result(connection: sa.Connection, run_id: int, identity: str, outcome: Outcome) -> int:
+def _insert_result(connection: sa.Connection, run_id: int, identity: str, outcome: ModelRecord) -> int:
     row = {
         "identity": identity,
         "run_id": run_id,
@@ -115,7 +115,7 @@ def _insert_result(connection: sa.Connection, run_id: int, identity: str, outcom
     return result_id
 
 
-def _rule_totals(outcome: Outcome) -> list[dict[str, Any]]:
+def _rule_totals(outcome: ModelRecord) -> list[dict[str, Any]]:
     counts: Counter[tuple[str, str]] = Counter()
     seconds: defaultdict[tuple[str, str], float] = defaultdict(float)
     for pass_ in outcome.passes:

@@ -6,11 +6,11 @@ from typing import Literal
 
 import sqlalchemy as sa
 
-from infra.history.database import reads
-from infra.history.filters import Filter
-from infra.history.rows import columns_of
-from infra.history.runs import has_fallen_silent
-from infra.history.schema import now, outcomes, results, runs, zoos
+from zoosmith.infra.history.database import reads
+from zoosmith.infra.history.filters import Filter
+from zoosmith.infra.history.rows import columns_of
+from zoosmith.infra.history.runs import has_fallen_silent
+from zoosmith.infra.history.schema import now, outcomes, results, runs, zoos
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ class HistoryError(Exception):
     """The database, or what was asked of it, is at fault. The message is one line for the user, without secrets."""
 
 
-class Unavailable(HistoryError):
+class DatabaseUnavailable(HistoryError):
     """The database cannot be used now."""
 
 
@@ -95,7 +95,7 @@ class TuningTrial:
 
 
 @dataclass(frozen=True)
-class Repair:
+class RepairRecord:
     """A pass or rule that broke the model and was left out."""
 
     pass_name: str
@@ -116,7 +116,7 @@ class LatencyKey:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ModelRecord:
     """What became of one model in one run."""
 
     model: str
@@ -137,7 +137,7 @@ class Outcome:
     failed_pass: str | None = None
     passes: Sequence[PassRun] = ()
     checks: Sequence[Check] = ()
-    repairs: Sequence[Repair] = ()
+    repairs: Sequence[RepairRecord] = ()
     tuning: Sequence[TuningTrial] = ()
     latency: LatencyKey | None = None
     """Of a measurement that is already stored."""

@@ -7,11 +7,11 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from infra.history.database import reads, writes
-from infra.history.filters import Filter
-from infra.history.records import LIVE_STATES, HistoryError, Kind, NotFound, State
-from infra.history.rows import as_json, columns_of
-from infra.history.schema import baselines, models, now, outcomes, regressions, repairs, zoos
+from zoosmith.infra.history.database import reads, writes
+from zoosmith.infra.history.filters import Filter
+from zoosmith.infra.history.records import LIVE_STATES, HistoryError, Kind, NotFound, State
+from zoosmith.infra.history.rows import as_json, columns_of
+from zoosmith.infra.history.schema import baselines, models, now, outcomes, regressions, repairs, zoos
 
 _WITHOUT_FIGURE = ("correctness", "failure")
 

@@ -9,12 +9,12 @@ from uuid import UUID, uuid4
 
 import sqlalchemy as sa
 
-from infra.history.database import Database, reads, writes
-from infra.history.filters import outcomes_among
-from infra.history.records import LIVE_STATES, HistoryError, Run
-from infra.history.regressions import Regression, report
-from infra.history.schema import models, now, outcomes, regressions, results, runs, zoos
-from infra.redaction import redact, redact_json, redact_urls
+from zoosmith.infra.history.database import Database, reads, writes
+from zoosmith.infra.history.filters import outcomes_among
+from zoosmith.infra.history.records import LIVE_STATES, HistoryError, Run
+from zoosmith.infra.history.regressions import Regression, report
+from zoosmith.infra.history.schema import models, now, outcomes, regressions, results, runs, zoos
+from zoosmith.infra.redaction import redact, redact_json, redact_urls
 
 _HEARTBEAT = timedelta(seconds=30)
 _RECENTLY_KILLED = 50

@@ -9,7 +9,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from infra.history.records import LIVE_STATES
+from zoosmith.infra.history.records import LIVE_STATES
 
 
 class Text(sa.TypeDecorator[str]):

@@ -8,17 +8,17 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from infra.history import schema
-from infra.history.database import reads
-from infra.history.earnings import PassTotal, pass_totals
-from infra.history.filters import Filter, outcomes_among
-from infra.history.records import LIVE_STATES, Check, Kind, NotFound, Publication, Status, TuningTrial
-from infra.history.rows import columns_of
-from infra.history.schema import latencies, models, outcomes, regressions, results, rule_runs, runs, zoos
+from zoosmith.infra.history import schema
+from zoosmith.infra.history.database import reads
+from zoosmith.infra.history.filters import Filter, outcomes_among
+from zoosmith.infra.history.pass_stats import PassTotal, pass_totals
+from zoosmith.infra.history.records import LIVE_STATES, Check, Kind, NotFound, Publication, Status, TuningTrial
+from zoosmith.infra.history.rows import columns_of
+from zoosmith.infra.history.schema import latencies, models, outcomes, regressions, results, rule_runs, runs, zoos
 
 
 @dataclass(frozen=True)
-class Entry:
+class HistoryEntry:
     """One model in one run."""
 
     run_id: int
@@ -53,7 +53,7 @@ class Entry:
 
 @dataclass(frozen=True)
 class Detail:
-    entry: Entry
+    entry: HistoryEntry
     passes: list[PassTotal]
     operators_before: dict[str, int]
     operators_after: dict[str, int]
@@ -66,7 +66,7 @@ class Detail:
 
 _ENTRIES = sa.select(
     *columns_of(
-        Entry,
+        HistoryEntry,
         outcomes,
         results,
         latencies,
@@ -92,7 +92,7 @@ def model_names(connection: sa.Connection, only: Filter) -> list[str]:
 
 
 @reads
-def current_models(connection: sa.Connection, only: Filter) -> list[Entry]:
+def current_models(connection: sa.Connection, only: Filter) -> list[HistoryEntry]:
     """Each as its last run left it."""
     live = defaultdict(list)
     kinds = sa.select(regressions.c.model_id, regressions.c.kind).distinct()
@@ -104,7 +104,7 @@ def current_models(connection: sa.Connection, only: Filter) -> list[Entry]:
 
 
 @reads
-def model_history(connection: sa.Connection, only: Filter, limit: int | None = None) -> list[Entry]:
+def model_history(connection: sa.Connection, only: Filter, limit: int | None = None) -> list[HistoryEntry]:
     """Newest first. A kind or a state keeps the runs that opened such a regression; a pass or a rule keeps those in
     which it rewrote the model or was blamed."""
     chosen = sa.select(models.c.id).join(zoos).where(*only.of_models()).correlate(None)
@@ -158,5 +158,5 @@ def model_detail(connection: sa.Connection, model_id: int, run_id: int | None = 
     )
 
 
-def _entry(row: Any, kinds: list[Kind]) -> Entry:
-    return Entry(**row._mapping, regressions=kinds)
+def _entry(row: Any, kinds: list[Kind]) -> HistoryEntry:
+    return HistoryEntry(**row._mapping, regressions=kinds)

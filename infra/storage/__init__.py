@@ -3,9 +3,9 @@
 import os
 from pathlib import Path
 
-from infra.errors import UsageError
-from infra.storage.folder import Folder
-from infra.storage.store import Entry, Store, WritableStore
+from zoosmith.infra.errors import UsageError
+from zoosmith.infra.storage.folder import Folder
+from zoosmith.infra.storage.store import Entry, Store, WritableStore
 
 __all__ = ["Entry", "Folder", "Store", "WritableStore", "absolute_address", "open_store", "open_writable"]
 
@@ -33,15 +33,15 @@ def absolute_address(address: str, base: Path = Path()) -> str:
 def open_store(address: str) -> Store:
     address = absolute_address(address)
     if address.startswith("s3://"):
-        from infra.storage.s3 import Bucket
+        from zoosmith.infra.storage.s3 import Bucket
 
         return Bucket(address)
     if address.startswith("hf://"):
-        from infra.storage.hub import Hub
+        from zoosmith.infra.storage.hub import Hub
 
         return Hub(address)
     if address.startswith("mlflow+"):
-        from infra.storage.mlflow import Registry
+        from zoosmith.infra.storage.mlflow import Registry
 
         return Registry(address)
     return Folder(address)

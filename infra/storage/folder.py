@@ -8,9 +8,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from infra.errors import StorageError
-from infra.locks import locked
-from infra.storage.store import CHUNK_BYTES, Entry, WritableStore
+from zoosmith.infra.errors import StorageError
+from zoosmith.infra.process.locks import locked
+from zoosmith.infra.storage.store import CHUNK_BYTES, Entry, WritableStore
 
 _DRAFT = ".zoosmith-draft"  # one name a folder, so what a killed writer leaves is used up by the next
 

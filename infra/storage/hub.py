@@ -11,8 +11,8 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # read once, as the libr
 from huggingface_hub import HfApi, HfFileMetadata, RepoFile, errors, get_session, hf_hub_url
 from huggingface_hub.utils import build_hf_headers, hf_raise_for_status  # type: ignore[attr-defined]
 
-from infra.errors import Changed, StorageError, Unavailable, UsageError
-from infra.storage.store import CHUNK_BYTES, Entry, Store
+from zoosmith.infra.errors import Changed, StorageError, Unavailable, UsageError
+from zoosmith.infra.storage.store import CHUNK_BYTES, Entry, Store
 
 _ADDRESS = re.compile(r"hf://(?P<repo>[^/@]+/[^/@]+)(@(?P<revision>[^/]+))?(/(?P<folder>.+))?")
 

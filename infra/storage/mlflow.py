@@ -10,8 +10,8 @@ from urllib.parse import quote, unquote, urlsplit
 
 import httpx
 
-from infra.errors import Changed, StorageError, Unavailable
-from infra.storage.store import CHUNK_BYTES, Entry, Store
+from zoosmith.infra.errors import Changed, StorageError, Unavailable
+from zoosmith.infra.storage.store import CHUNK_BYTES, Entry, Store
 
 _VERSIONS = "api/2.0/mlflow/model-versions"
 _ARTIFACTS = "api/2.0/mlflow-artifacts/artifacts"
@@ -100,7 +100,7 @@ class Registry(Store):
     def _open(self, uri: str, folder: str) -> Store:
         """Whoever registers a version chooses its address, so no host or local path in it is followed."""
         if uri.startswith("s3://"):
-            from infra.storage.s3 import Bucket
+            from zoosmith.infra.storage.s3 import Bucket
 
             return Bucket(uri)
         if uri.startswith("mlflow-artifacts:") and ".." not in uri.split("/"):

@@ -13,8 +13,8 @@ from boto3.s3.transfer import TransferConfig
 from botocore import exceptions
 from botocore.config import Config
 
-from infra.errors import Changed, StorageError, Unavailable
-from infra.storage.store import Entry, WritableStore
+from zoosmith.infra.errors import Changed, StorageError, Unavailable
+from zoosmith.infra.storage.store import Entry, WritableStore
 
 _PART_BYTES = 16 << 20
 _PARTS_AT_ONCE = 4

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import BinaryIO, NamedTuple
 
-from infra.errors import Changed, StorageError, Unavailable
+from zoosmith.infra.errors import Changed, StorageError, Unavailable
 
 CHUNK_BYTES = 1 << 20
 

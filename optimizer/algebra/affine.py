@@ -6,10 +6,10 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
-from optimizer.algebra.broadcasting import along_axis, fits_into
-from optimizer.algebra.counting import same_axis
-from optimizer.errors import NotKnown
-from optimizer.ir import Array, Node, Shape, Tensor, Value, dtypes
+from zoosmith.optimizer.algebra.broadcasting import along_axis, fits_into
+from zoosmith.optimizer.algebra.counting import same_axis
+from zoosmith.optimizer.errors import NotKnown
+from zoosmith.optimizer.ir import Array, Node, Shape, Tensor, Value, dtypes
 
 AFFINE_OPS = ("Add", "BatchNormalization", "Div", "Mul", "Neg", "Sub")
 _MAX_ENTRIES = 1 << 16

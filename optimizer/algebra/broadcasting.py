@@ -3,8 +3,8 @@
 from functools import lru_cache
 from typing import Any
 
-from optimizer.errors import NotKnown
-from optimizer.ir import Array, Shape, Tensor, Value, dims, dtypes
+from zoosmith.optimizer.errors import NotKnown
+from zoosmith.optimizer.ir import Array, Shape, Tensor, Value, dims, dtypes
 
 _UNIFORM_LIMIT_BYTES = 1 << 20  # a larger constant is a weight, and not worth reading
 

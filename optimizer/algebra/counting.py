@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from optimizer.errors import NotKnown
-from optimizer.ir import Shape, Value
-from optimizer.ir.operators import RESHAPING
+from zoosmith.optimizer.errors import NotKnown
+from zoosmith.optimizer.ir import Shape, Value
+from zoosmith.optimizer.ir.operators import RESHAPING
 
 _MAX_STEPS = 8
 

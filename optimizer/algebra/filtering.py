@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from optimizer.ir import Array
+from zoosmith.optimizer.ir import Array
 
 _POINTS = (0, 1, -1, 0.5, -2, 2, -0.5)  # and infinity. These keep the rounding error near that of a plain sum
 

@@ -2,8 +2,8 @@
 
 import math
 
-from optimizer.ir import Value
-from optimizer.rewrite import ANY, Pattern, constant, op, variables
+from zoosmith.optimizer.ir import Value
+from zoosmith.optimizer.rewrite import ANY, Pattern, constant, op, variables
 
 x, epsilon = variables("x epsilon")
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from optimizer.errors import NotKnown
-from optimizer.ir import Node, Value, dims
-from optimizer.ir.operators import ELEMENTWISE, NORMALIZING
-from optimizer.ir.settings import UNBOUNDED, Window
-from optimizer.rewrite import Builder
-from optimizer.shapes.resize import resize_request
+from zoosmith.optimizer.errors import NotKnown
+from zoosmith.optimizer.ir import Node, Value, dims
+from zoosmith.optimizer.ir.operators import ELEMENTWISE, NORMALIZING
+from zoosmith.optimizer.ir.settings import UNBOUNDED, Window
+from zoosmith.optimizer.rewrite import Builder
+from zoosmith.optimizer.shapes.resize import resize_request
 
 BLOCK = 16
 """Channels in a block of ONNX Runtime's layout under AVX-512, and a multiple of that on other CPUs."""

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from optimizer.errors import NotKnown
-from optimizer.ir import Array, dtypes
+from zoosmith.optimizer.errors import NotKnown
+from zoosmith.optimizer.ir import Array, dtypes
 
 _LARGEST_SHIFT = {dtypes.FLOAT16: 8, dtypes.FLOAT: 256, dtypes.DOUBLE: 1e6}
 

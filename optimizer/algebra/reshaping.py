@@ -3,11 +3,11 @@
 from collections.abc import Collection, Sequence
 from enum import IntEnum, auto
 
-from optimizer.errors import NotKnown
-from optimizer.ir import Dim, Node, Shape, Value, dims
-from optimizer.ir.dims import Atom, Expr
-from optimizer.rewrite import Builder
-from optimizer.shapes.layout import copied_if_zero
+from zoosmith.optimizer.errors import NotKnown
+from zoosmith.optimizer.ir import Dim, Node, Shape, Value, dims
+from zoosmith.optimizer.ir.dims import Atom, Expr
+from zoosmith.optimizer.rewrite import Builder
+from zoosmith.optimizer.shapes.layout import copied_if_zero
 
 
 class Target(IntEnum):

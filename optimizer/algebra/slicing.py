@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from itertools import accumulate
 
-from optimizer.errors import NotKnown
-from optimizer.ir import Node, Value
-from optimizer.ir.settings import UNBOUNDED, Cut, slice_cuts
-from optimizer.rewrite import Builder
+from zoosmith.optimizer.errors import NotKnown
+from zoosmith.optimizer.ir import Node, Value
+from zoosmith.optimizer.ir.settings import UNBOUNDED, Cut, slice_cuts
+from zoosmith.optimizer.rewrite import Builder
 
 
 def effective_cuts(node: Node) -> dict[int, Cut]:

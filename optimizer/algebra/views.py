@@ -7,10 +7,10 @@ exporter wrote, it can be written again with at most one Transpose.
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from optimizer.errors import NotKnown
-from optimizer.ir import Dim, Node, Shape, Value, dims
-from optimizer.ir.operators import RESHAPING
-from optimizer.ir.settings import permutation
+from zoosmith.optimizer.errors import NotKnown
+from zoosmith.optimizer.ir import Dim, Node, Shape, Value, dims
+from zoosmith.optimizer.ir.operators import RESHAPING
+from zoosmith.optimizer.ir.settings import permutation
 
 VIEWS = RESHAPING | {"Transpose"}
 _LONGEST_CHAIN = 8
@@ -22,7 +22,7 @@ class Factor(NamedTuple):
     size: Dim
 
 
-class Plan(NamedTuple):
+class ViewPlan(NamedTuple):
     """Reshape to `shape`, then transpose."""
 
     shape: Shape
@@ -32,7 +32,7 @@ class Plan(NamedTuple):
     def result(self) -> Shape:
         return tuple(self.shape[axis] for axis in self.perm)
 
-    def simplified(self) -> "Plan":
+    def simplified(self) -> "ViewPlan":
         axes = _axes(self.shape)
         return lowest_rank(coalesce([factor for axis in self.perm for factor in axes[axis]]))
 
@@ -105,12 +105,12 @@ def regroup(factors: list[Factor], shape: Shape) -> list[list[Factor]]:
     return groups
 
 
-def lowest_rank(factors: list[Factor]) -> Plan:
+def lowest_rank(factors: list[Factor]) -> ViewPlan:
     source = sorted(factors)
-    return Plan(tuple(factor.size for factor in source), tuple(map(source.index, factors)))
+    return ViewPlan(tuple(factor.size for factor in source), tuple(map(source.index, factors)))
 
 
-def starting_from(factors: list[Factor], source: Value, result: Shape) -> Plan:
+def starting_from(factors: list[Factor], source: Value, result: Shape) -> ViewPlan:
     """A Transpose of the source as it is. Axes of size 1 go where the result has them, as far as they can."""
     axes = _one_factor_each(sorted(factors), source.shape)
     order = {factor.place: position for position, factor in enumerate(factors)}
@@ -118,15 +118,15 @@ def starting_from(factors: list[Factor], source: Value, result: Shape) -> Plan:
     ones = [axis for axis in range(source.rank) if axis not in axes]
     for position in [position for position, dim in enumerate(result) if dim == 1][: len(ones)]:
         moving.insert(position, ones.pop(0))
-    return Plan(source.shape, (*ones, *moving))
+    return ViewPlan(source.shape, (*ones, *moving))
 
 
-def ending_in(factors: list[Factor], result: Shape) -> Plan:
+def ending_in(factors: list[Factor], result: Shape) -> ViewPlan:
     """A Transpose that gives the result as it is. Axes of size 1 stay in their places."""
     axes = _one_factor_each(factors, result)
     in_source_order = dict(zip(sorted(axes, key=axes.__getitem__), axes))
     perm = tuple(in_source_order.get(axis, axis) for axis in range(len(result)))
-    return Plan(tuple(result[axis] for axis in inverse(perm)), perm)
+    return ViewPlan(tuple(result[axis] for axis in inverse(perm)), perm)
 
 
 def inverse(perm: Sequence[int]) -> tuple[int, ...]:

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from optimizer.errors import NotKnown
-from optimizer.ir import Array, Node, Value, dtypes
-from optimizer.rewrite import Builder
+from zoosmith.optimizer.errors import NotKnown
+from zoosmith.optimizer.ir import Array, Node, Value, dtypes
+from zoosmith.optimizer.rewrite import Builder
 
 # Within this, a factor takes no plausible weight out of range, so a large one need not be read yet.
 _HARMLESS_FACTOR = 1e12

@@ -1,5 +1,5 @@
 """Compute a node whose inputs are constants."""
 
-from optimizer.evaluate.evaluator import evaluate
+from zoosmith.optimizer.evaluate.evaluator import evaluate
 
 __all__ = ["evaluate"]

@@ -3,11 +3,11 @@
 import math
 from collections.abc import Iterable
 
-from optimizer.errors import NotKnown
-from optimizer.evaluate.evaluator import evaluate, run_in_runtime
-from optimizer.evaluate.kernels import MOVING
-from optimizer.ir import Node, Tensor, Value, dtypes
-from optimizer.ir.tensor import ArrayTensor
+from zoosmith.optimizer.errors import NotKnown
+from zoosmith.optimizer.evaluate.evaluator import evaluate, run_in_runtime
+from zoosmith.optimizer.evaluate.kernels import MOVING
+from zoosmith.optimizer.ir import Node, Tensor, Value, dtypes
+from zoosmith.optimizer.ir.tensor import ArrayTensor
 
 _MAX_CONE_NODES = 64
 _MAX_INTERMEDIATE_BYTES = 32 << 20

@@ -6,13 +6,13 @@ from functools import partial
 import numpy as np
 from onnx import GraphProto, ModelProto, ValueInfoProto, helper
 
-from optimizer.errors import NotKnown
-from optimizer.evaluate.kernels import ARITHMETIC, MOVING, TRANSCENDENTAL, Kernel, data_inputs
-from optimizer.files.encode import encode_alone, encode_tensor
-from optimizer.ir import Node, Tensor, dtypes
-from optimizer.ir.constants import constant_data
-from optimizer.ir.sensitivity import Sensitivity
-from optimizer.ir.tensor import ArrayTensor, derive
+from zoosmith.optimizer.errors import NotKnown
+from zoosmith.optimizer.evaluate.kernels import ARITHMETIC, MOVING, TRANSCENDENTAL, Kernel, data_inputs
+from zoosmith.optimizer.files.encode import encode_alone, encode_tensor
+from zoosmith.optimizer.ir import Node, Tensor, dtypes
+from zoosmith.optimizer.ir.constants import constant_data
+from zoosmith.optimizer.ir.sensitivity import Sensitivity
+from zoosmith.optimizer.ir.tensor import ArrayTensor, derive
 
 _RUNTIME_LIMIT_BYTES = 32 << 20  # the runtime holds several copies of what it is given
 
@@ -72,7 +72,7 @@ def run_in_runtime(nodes: Sequence[Node]) -> list[Tensor]:
     is_plain = all(value.dtype in dtypes.NATIVE for value in wanted)
     if not is_plain or "::" in node.op or sum(tensor.nbytes for tensor in inputs.values()) > _RUNTIME_LIMIT_BYTES:
         raise NotKnown
-    from optimizer.runtime import open_session
+    from zoosmith.optimizer.runtime.sessions import open_session
 
     graph = GraphProto(name="fold", node=map(encode_alone, nodes), output=[ValueInfoProto(name=v.name) for v in wanted])
     graph.initializer.extend(encode_tensor(name, tensor) for name, tensor in inputs.items())

@@ -8,9 +8,9 @@ from functools import reduce
 
 import numpy as np
 
-from optimizer.ir import Array, Node, Value
-from optimizer.ir.operators import BROADCASTING, RESHAPING
-from optimizer.ir.settings import permutation, slice_cuts
+from zoosmith.optimizer.ir import Array, Node, Value
+from zoosmith.optimizer.ir.operators import BROADCASTING, RESHAPING
+from zoosmith.optimizer.ir.settings import permutation, slice_cuts
 
 Kernel = Callable[..., Array]
 

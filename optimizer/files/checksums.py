@@ -5,8 +5,8 @@ from pathlib import Path
 
 from onnx import TensorProto
 
-from optimizer.errors import ModelError
-from optimizer.ir.tensor import StoredTensor
+from zoosmith.optimizer.errors import ModelError
+from zoosmith.optimizer.ir.tensor import StoredTensor
 
 
 class Checksums:

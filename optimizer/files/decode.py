@@ -6,14 +6,14 @@ from typing import Any
 
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
 
-from optimizer.errors import ModelError
-from optimizer.files.checksums import Checksums
-from optimizer.files.skeleton import THIS_FILE, attribute_tensors, reference_of, require_text, sparse_parts
-from optimizer.ir import Function, Graph, Model, Node, Tensor, Value
-from optimizer.ir.model import imported_opsets
-from optimizer.ir.signature import plain_attribute
-from optimizer.ir.tensor import InlineTensor, StoredTensor
-from optimizer.limits import check_nesting, check_node_count
+from zoosmith.optimizer.errors import ModelError
+from zoosmith.optimizer.files.checksums import Checksums
+from zoosmith.optimizer.files.skeleton import THIS_FILE, attribute_tensors, reference_of, require_text, sparse_parts
+from zoosmith.optimizer.ir import Function, Graph, Model, Node, Tensor, Value
+from zoosmith.optimizer.ir.limits import check_nesting, check_node_count
+from zoosmith.optimizer.ir.model import imported_opsets
+from zoosmith.optimizer.ir.signature import plain_attribute
+from zoosmith.optimizer.ir.tensor import InlineTensor, StoredTensor
 
 Locate = Callable[[str], Path]
 """Finds the file that an external-data location names."""

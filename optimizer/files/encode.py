@@ -6,9 +6,9 @@ from typing import Any
 
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
-from optimizer.annotations import annotated_names, rename_sharded_tensors
-from optimizer.ir import Graph, Model, Node, Tensor, Value, dtypes
-from optimizer.ir.tensor import InlineTensor
+from zoosmith.optimizer.ir import Graph, Model, Node, Tensor, Value, dtypes
+from zoosmith.optimizer.ir.annotations import annotated_names, rename_sharded_tensors
+from zoosmith.optimizer.ir.tensor import InlineTensor
 
 Place = Callable[[Tensor, TensorProto], None]
 """Says in a large tensor's message where its data is."""

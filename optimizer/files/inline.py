@@ -3,7 +3,7 @@
 Shape inference, ONNX's and ONNX Runtime's, reads some operands, and fails on one that is external.
 """
 
-from optimizer.ir import Model, Node, Tensor, Value, dtypes
+from zoosmith.optimizer.ir import Model, Node, Tensor, Value, dtypes
 
 _READ_OPERANDS = {"OneHot": 0, "Split": 1, "SplitToSequence": 1}
 """Those that may be of any length. All others are scalars, or have an entry or two for each axis."""

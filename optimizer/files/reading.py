@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from optimizer.errors import ModelError
-from optimizer.files.decode import decode
-from optimizer.files.skeleton import THIS_FILE, read_skeleton
-from optimizer.ir import Model
+from zoosmith.optimizer.errors import ModelError
+from zoosmith.optimizer.files.decode import decode
+from zoosmith.optimizer.files.skeleton import THIS_FILE, read_skeleton
+from zoosmith.optimizer.ir import Model
 
 
 def load(path: Path, data_files: Mapping[str, Path] | None = None) -> Model:

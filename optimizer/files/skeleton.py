@@ -6,9 +6,9 @@ from pathlib import Path, PurePosixPath
 from google.protobuf.message import DecodeError
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, SparseTensorProto, TensorProto
 
-from optimizer.errors import ModelError
-from optimizer.files.wire import LENGTH_DELIMITED, Field, Source, Spliced, splice
-from optimizer.ir.tensor import LARGE_BYTES
+from zoosmith.optimizer.errors import ModelError
+from zoosmith.optimizer.files.wire import LENGTH_DELIMITED, Field, FileRange, Spliced, splice
+from zoosmith.optimizer.ir.tensor import LARGE_BYTES
 
 THIS_FILE = "\0"
 """The location of weights that lie in the model file itself. No real path can be mistaken for it."""
@@ -26,7 +26,7 @@ def read_skeleton(path: Path, from_bytes: int = LARGE_BYTES) -> ModelProto:
     """Tensors of `from_bytes` or more are left in the file."""
     try:
         with open(path, "rb") as stream:
-            source = Source(stream)
+            source = FileRange(stream)
             if source.read(0, len(_LFS_POINTER)) == _LFS_POINTER:
                 raise ModelError("the file is a Git LFS pointer and not a model; `git lfs pull` fetches the model")
             if not source.size:
@@ -79,7 +79,7 @@ def refer(tensor: TensorProto, location: str, offset: int, length: int) -> None:
         tensor.external_data.add(key=key, value=str(value))
 
 
-def _as_reference(source: Source, tensor: Field) -> Spliced[bytes] | None:
+def _as_reference(source: FileRange, tensor: Field) -> Spliced[bytes] | None:
     found = [field for field in source.fields(tensor.payload, tensor.end) if field.number in _RAW_FIELDS]
     if len(found) != 1:
         return None

@@ -11,14 +11,14 @@ from typing import Any, Protocol
 import numpy as np
 from onnx import ModelProto, TensorProto, TypeProto
 
-from optimizer.files.decode import decode
-from optimizer.files.encode import embed, encode
-from optimizer.files.skeleton import refer
-from optimizer.files.streaming import stream_pieces
-from optimizer.ir import Dim, Model, Tensor, Value
-from optimizer.ir.dims import Atom, Expr
-from optimizer.ir.provenance import Original, Provenance, Rewrite
-from optimizer.ir.tensor import Chunk, StoredTensor
+from zoosmith.optimizer.files.decode import decode
+from zoosmith.optimizer.files.encode import embed, encode
+from zoosmith.optimizer.files.skeleton import refer
+from zoosmith.optimizer.files.streaming import stream_pieces
+from zoosmith.optimizer.ir import Dim, Model, Tensor, Value
+from zoosmith.optimizer.ir.dims import Atom, Expr
+from zoosmith.optimizer.ir.provenance import Provenance, Rewrite, SourceNode
+from zoosmith.optimizer.ir.tensor import Chunk, StoredTensor
 
 
 class Blobs(Protocol):
@@ -70,7 +70,7 @@ def restore(digest: str, blobs: Blobs) -> Model:
     model.has_external_data = state["has_external_data"]
     model.output_names = state["output_names"]
     model.provenance = Provenance(
-        [Original(*row) for row in state["originals"]], [Rewrite(*row) for row in state["rewrites"]]
+        [SourceNode(*row) for row in state["originals"]], [Rewrite(*row) for row in state["rewrites"]]
     )
     model.pool_constants()
     model.is_prepared = True

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import BinaryIO
 
-from optimizer.ir.tensor import Chunk, Tensor
+from zoosmith.optimizer.ir.tensor import Chunk, Tensor
 
 _BATCH_BYTES = 4 << 20
 _BATCHES_AHEAD = 3

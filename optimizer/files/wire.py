@@ -10,7 +10,7 @@ from google.protobuf.descriptor import Descriptor
 from google.protobuf.message import DecodeError
 from onnx import ModelProto, TensorProto
 
-from optimizer.limits import check_nesting
+from zoosmith.optimizer.ir.limits import check_nesting
 
 LENGTH_DELIMITED = 2
 _VARINT, _START_GROUP, _END_GROUP = 0, 3, 4
@@ -35,7 +35,7 @@ class Field(NamedTuple):
     end: int
 
 
-class Source:
+class FileRange:
     """A file that is read only where it is looked at."""
 
     def __init__(self, stream: BinaryIO) -> None:
@@ -108,7 +108,7 @@ class Spliced(NamedTuple, Generic[Filler]):
 
 
 def splice(
-    source: Source,
+    source: FileRange,
     at_least: int,
     may_hold_tensor: Callable[[Field], bool],
     replace_tensor: Callable[[Field], Spliced[Filler] | None],

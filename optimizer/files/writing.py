@@ -11,15 +11,15 @@ import xxhash
 from google.protobuf.message import EncodeError
 from onnx import TensorProto
 
-from optimizer.data_files import data_file_name
-from optimizer.errors import ModelError
-from optimizer.files.encode import embed, encode
-from optimizer.files.inline import inline_tensors
-from optimizer.files.skeleton import refer
-from optimizer.files.streaming import stream_pieces, write_chunks
-from optimizer.files.wire import Field, Source, Spliced, field_header, splice
-from optimizer.ir import Model, Tensor
-from optimizer.ir.tensor import Chunk
+from zoosmith.optimizer.errors import ModelError
+from zoosmith.optimizer.files.data_files import data_file_name
+from zoosmith.optimizer.files.encode import embed, encode
+from zoosmith.optimizer.files.inline import inline_tensors
+from zoosmith.optimizer.files.skeleton import refer
+from zoosmith.optimizer.files.streaming import stream_pieces, write_chunks
+from zoosmith.optimizer.files.wire import Field, FileRange, Spliced, field_header, splice
+from zoosmith.optimizer.ir import Model, Tensor
+from zoosmith.optimizer.ir.tensor import Chunk
 
 PROTOBUF_LIMIT = 2**31 - 1
 _PAGE = 4096
@@ -70,7 +70,7 @@ def _as_one_message(model: Model) -> Spliced[Tensor]:
         weights.append(tensor)
 
     marked = encode(model, leave_mark).SerializeToString()
-    source = Source(io.BytesIO(marked))
+    source = FileRange(io.BytesIO(marked))
 
     def put_weight(tensor: Field) -> Spliced[Tensor]:
         raw = next(

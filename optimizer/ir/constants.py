@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from optimizer.ir.graph import Node
-from optimizer.ir.tensor import ArrayTensor, Tensor
+from zoosmith.optimizer.ir.graph import Node
+from zoosmith.optimizer.ir.tensor import ArrayTensor, Tensor
 
 _ELEMENT_TYPES = {
     "value_int": np.int64,

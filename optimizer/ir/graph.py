@@ -9,10 +9,10 @@ from typing import Any
 
 from onnx import AttributeProto, GraphProto, NodeProto, TypeProto
 
-from optimizer.errors import CannotRun, NotKnown
-from optimizer.ir.dims import Dim, Shape
-from optimizer.ir.signature import Signature, signature
-from optimizer.ir.tensor import Array, Tensor
+from zoosmith.optimizer.errors import CannotRun, NotKnown
+from zoosmith.optimizer.ir.dims import Dim, Shape
+from zoosmith.optimizer.ir.signature import Signature, signature
+from zoosmith.optimizer.ir.tensor import Array, Tensor
 
 RETURN = "::Return"
 """The operator of the node that reads a graph's outputs. With it, being an output is a use like any other."""

@@ -7,10 +7,10 @@ from functools import cached_property
 
 from onnx import FunctionProto, ModelProto
 
-from optimizer.ir.graph import RETURN, Graph, Node, Value
-from optimizer.ir.order import sort_nodes
-from optimizer.ir.provenance import Provenance
-from optimizer.ir.tensor import Tensor
+from zoosmith.optimizer.ir.graph import RETURN, Graph, Node, Value
+from zoosmith.optimizer.ir.order import sort_nodes
+from zoosmith.optimizer.ir.provenance import Provenance
+from zoosmith.optimizer.ir.tensor import Tensor
 
 NAME_MARK = "_z"
 """Stands between a new name's stem and its serial number."""

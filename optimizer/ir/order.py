@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from operator import attrgetter
 
-from optimizer.errors import ModelError
-from optimizer.ir.graph import Graph, Node
+from zoosmith.optimizer.errors import ModelError
+from zoosmith.optimizer.ir.graph import Graph, Node
 
 
 def sort_nodes(graph: Graph, order: list[Node]) -> None:

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from optimizer.ir.graph import Node
+from zoosmith.optimizer.ir.graph import Node
 
 
-class Original(NamedTuple):
+class SourceNode(NamedTuple):
     """A node of the model as it was read. Its id is its index among these."""
 
     name: str
@@ -29,7 +29,7 @@ class Rewrite(NamedTuple):
 class Provenance:
     """A log and not a set on each node, so that merging a chain of n nodes costs n and not n squared."""
 
-    originals: list[Original] = field(default_factory=list)
+    originals: list[SourceNode] = field(default_factory=list)
     rewrites: list[Rewrite] = field(default_factory=list)
 
     def log(self, rule: str, gone: Sequence[Node], made: Sequence[Node] = (), heirs: Sequence[Node] = ()) -> None:
@@ -46,7 +46,7 @@ class Provenance:
         lineage = [(node.id, ids) for node, ids in sources.items()]
         self.rewrites.append(Rewrite(rule, [node.id for node in gone], lineage, [node.id for node in heirs]))
 
-    def first_origins(self) -> dict[int, Original]:
+    def first_origins(self) -> dict[int, SourceNode]:
         """By node id, the original that the node chiefly stands for."""
         origins = dict(enumerate(self.originals))
         for rewrite in self.rewrites:

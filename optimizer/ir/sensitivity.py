@@ -9,10 +9,10 @@ from functools import lru_cache
 
 import numpy as np
 
-from optimizer.ir import dtypes
-from optimizer.ir.graph import RETURN, Node, Value
-from optimizer.ir.operators import NORMALIZING, REDUCTIONS, RESHAPING, family
-from optimizer.ir.tensor import Tensor
+from zoosmith.optimizer.ir import dtypes
+from zoosmith.optimizer.ir.graph import RETURN, Node, Value
+from zoosmith.optimizer.ir.operators import NORMALIZING, REDUCTIONS, RESHAPING, family
+from zoosmith.optimizer.ir.tensor import Tensor
 
 _MOVING = RESHAPING | family(
     "Concat DepthToSpace Dropout Expand Gather GatherElements GatherND Identity Slice SpaceToDepth Split Tile Transpose"

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from optimizer.errors import NotKnown
-from optimizer.ir.dims import Dim, Shape
-from optimizer.ir.graph import Node, Value
+from zoosmith.optimizer.errors import NotKnown
+from zoosmith.optimizer.ir.dims import Dim, Shape
+from zoosmith.optimizer.ir.graph import Node, Value
 
 UNBOUNDED = 10**9
 """Exporters write this, or more, for "to the end". No single dimension is taken to exceed it."""

@@ -6,7 +6,7 @@ from typing import Any
 
 from onnx import AttributeProto, defs
 
-from optimizer.ir import dtypes
+from zoosmith.optimizer.ir import dtypes
 
 # Where an attribute changed its name on becoming an input, rules use the input's.
 _FORMER_NAMES = {("Pad", "value"): "constant_value", ("TopK", "k"): "K"}

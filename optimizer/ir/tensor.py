@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import TensorProto, numpy_helper
 
-from optimizer.errors import ModelError
-from optimizer.ir import dtypes
+from zoosmith.optimizer.errors import ModelError
+from zoosmith.optimizer.ir import dtypes
 
 Array = NDArray[Any]
 Chunk = bytes | memoryview

@@ -1,1 +1,1 @@
-"""One module or package a pass. `optimizer.pipeline` puts them in order."""
+"""One module or package a pass. `zoosmith.optimizer.driver.pipeline` puts them in order."""

@@ -4,10 +4,10 @@ from contextlib import suppress
 
 import numpy as np
 
-from optimizer.errors import NotKnown
-from optimizer.evaluate.cones import cone_of, evaluate_cone, freed_bytes, output_bytes
-from optimizer.ir import Node, Value
-from optimizer.rewrite import Builder, rule
+from zoosmith.optimizer.errors import NotKnown
+from zoosmith.optimizer.evaluate.cones import cone_of, evaluate_cone, freed_bytes, output_bytes
+from zoosmith.optimizer.ir import Node, Value
+from zoosmith.optimizer.rewrite import Builder, rule
 
 EXACT = True
 

@@ -1,13 +1,13 @@
 """Put one operator in the place of an activation that is spelled out."""
 
-from optimizer.algebra.broadcasting import scalar_beside
-from optimizer.algebra.idioms import GELU, TANH_GELU
-from optimizer.errors import NotKnown
-from optimizer.ir import Node, Value
-from optimizer.ir.dtypes import FLOAT, FLOATS, SINGLE_OR_HALF
-from optimizer.ir.settings import reduced_axes
-from optimizer.rewrite import Builder, constants, op, rule, variables
-from optimizer.rewrite.pattern import is_close
+from zoosmith.optimizer.algebra.broadcasting import scalar_beside
+from zoosmith.optimizer.algebra.idioms import GELU, TANH_GELU
+from zoosmith.optimizer.errors import NotKnown
+from zoosmith.optimizer.ir import Node, Value
+from zoosmith.optimizer.ir.dtypes import FLOAT, FLOATS, SINGLE_OR_HALF
+from zoosmith.optimizer.ir.settings import reduced_axes
+from zoosmith.optimizer.rewrite import Builder, constants, op, rule, variables
+from zoosmith.optimizer.rewrite.pattern import is_close
 
 (x,) = variables("x")
 alpha, beta, inverse = constants("alpha beta inverse")

@@ -1,10 +1,10 @@
 """Recognise DepthToSpace and SpaceToDepth in chains of reshapes and Transposes."""
 
-from optimizer.algebra import views
-from optimizer.algebra.views import VIEWS, Plan
-from optimizer.ir import Node, Value, dims
-from optimizer.ir.dtypes import FLOATS
-from optimizer.rewrite import Builder, rule
+from zoosmith.optimizer.algebra import views
+from zoosmith.optimizer.algebra.views import VIEWS, ViewPlan
+from zoosmith.optimizer.ir import Node, Value, dims
+from zoosmith.optimizer.ir.dtypes import FLOATS
+from zoosmith.optimizer.rewrite import Builder, rule
 
 EXACT = True
 
@@ -24,10 +24,10 @@ def fuse_depth_to_space(build: Builder, node: Node) -> Value | None:
             continue
         found = views.lowest_rank(views.coalesce(views.factors_of(chain)))
         if not is_growing:
-            if found == Plan((batch, depth, height, block, width, block), (0, 3, 5, 1, 2, 4)).simplified():
+            if found == ViewPlan((batch, depth, height, block, width, block), (0, 3, 5, 1, 2, 4)).simplified():
                 return build.SpaceToDepth(x, blocksize=block)
-        elif found == Plan((batch, block, block, depth, height, width), (0, 3, 4, 1, 5, 2)).simplified():
+        elif found == ViewPlan((batch, block, block, depth, height, width), (0, 3, 4, 1, 5, 2)).simplified():
             return build.DepthToSpace(x, blocksize=block)
-        elif found == Plan((batch, depth, block, block, height, width), (0, 1, 4, 2, 5, 3)).simplified():
+        elif found == ViewPlan((batch, depth, block, block, height, width), (0, 1, 4, 2, 5, 3)).simplified():
             return build.DepthToSpace(x, blocksize=block, mode="CRD")
     return None

@@ -5,16 +5,16 @@ A scale and a shift that follow it are taken in later, by `fuse_linear`.
 
 import numpy as np
 
-from optimizer.algebra.broadcasting import scalar_beside
-from optimizer.algebra.idioms import CENTRED, MEAN, MEAN_SQUARE, VARIANCE, inverse_root, over_root, square
-from optimizer.algebra.images import has_pixels
-from optimizer.algebra.views import inverse
-from optimizer.errors import NotKnown
-from optimizer.ir import Node, Value
-from optimizer.ir.dtypes import FLOAT, FLOATS, SINGLE_OR_HALF
-from optimizer.ir.operators import RESHAPING
-from optimizer.ir.settings import reduced_axes
-from optimizer.rewrite import Builder, constants, op, rule, variables
+from zoosmith.optimizer.algebra.broadcasting import scalar_beside
+from zoosmith.optimizer.algebra.idioms import CENTRED, MEAN, MEAN_SQUARE, VARIANCE, inverse_root, over_root, square
+from zoosmith.optimizer.algebra.images import has_pixels
+from zoosmith.optimizer.algebra.views import inverse
+from zoosmith.optimizer.errors import NotKnown
+from zoosmith.optimizer.ir import Node, Value
+from zoosmith.optimizer.ir.dtypes import FLOAT, FLOATS, SINGLE_OR_HALF
+from zoosmith.optimizer.ir.operators import RESHAPING
+from zoosmith.optimizer.ir.settings import reduced_axes
+from zoosmith.optimizer.rewrite import Builder, constants, op, rule, variables
 
 (x,) = variables("x")
 scale, shift, floor = constants("scale shift floor")

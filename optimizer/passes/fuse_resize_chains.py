@@ -4,11 +4,11 @@ from contextlib import suppress
 
 import numpy as np
 
-from optimizer.errors import NotKnown
-from optimizer.ir import Node, Value, dims, dtypes
-from optimizer.ir.operators import RESIZING
-from optimizer.rewrite import Builder, rule
-from optimizer.shapes.resize import exact_ratio, exact_scale, resize_request
+from zoosmith.optimizer.errors import NotKnown
+from zoosmith.optimizer.ir import Node, Value, dims, dtypes
+from zoosmith.optimizer.ir.operators import RESIZING
+from zoosmith.optimizer.rewrite import Builder, rule
+from zoosmith.optimizer.shapes.resize import exact_ratio, exact_scale, resize_request
 
 _SAMPLING = ("mode", "coordinate_transformation_mode", "antialias")
 _SAMPLING_BY_MODE = {"nearest": ("nearest_mode",), "cubic": ("cubic_coeff_a", "exclude_outside")}

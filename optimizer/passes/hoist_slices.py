@@ -1,12 +1,12 @@
 """Discard entries before they are computed and not after, as when a classifier reads one token of its last layer."""
 
-from optimizer.algebra.slicing import build_slice, effective_cuts
-from optimizer.errors import NotKnown
-from optimizer.ir import Dim, Node, Value
-from optimizer.ir.dtypes import DOUBLE, NATIVE
-from optimizer.ir.operators import BROADCASTING, REDUCTIONS, UNARY
-from optimizer.ir.settings import UNBOUNDED, Cut, reduced_axes
-from optimizer.rewrite import Builder, constant, op, rule, variables
+from zoosmith.optimizer.algebra.slicing import build_slice, effective_cuts
+from zoosmith.optimizer.errors import NotKnown
+from zoosmith.optimizer.ir import Dim, Node, Value
+from zoosmith.optimizer.ir.dtypes import DOUBLE, NATIVE
+from zoosmith.optimizer.ir.operators import BROADCASTING, REDUCTIONS, UNARY
+from zoosmith.optimizer.ir.settings import UNBOUNDED, Cut, reduced_axes
+from zoosmith.optimizer.rewrite import Builder, constant, op, rule, variables
 
 EXACT = True
 TARGET = "ort-cpu"

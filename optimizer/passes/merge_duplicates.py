@@ -6,12 +6,12 @@ from typing import Any
 
 from onnx import AttributeProto
 
-from optimizer.errors import NotKnown
-from optimizer.ir import Node, Tensor
-from optimizer.ir.operators import COMMUTATIVE, RANDOM, REDUCTIONS
-from optimizer.ir.settings import reduced_axes
-from optimizer.ir.signature import signature
-from optimizer.rewrite import Rewriter, sweep
+from zoosmith.optimizer.errors import NotKnown
+from zoosmith.optimizer.ir import Node, Tensor
+from zoosmith.optimizer.ir.operators import COMMUTATIVE, RANDOM, REDUCTIONS
+from zoosmith.optimizer.ir.settings import reduced_axes
+from zoosmith.optimizer.ir.signature import signature
+from zoosmith.optimizer.rewrite import Rewriter, sweep
 
 EXACT = True
 

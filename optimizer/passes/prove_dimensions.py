@@ -8,10 +8,10 @@ from itertools import permutations
 
 import numpy as np
 
-from optimizer.ir import Dim, Model, Value, dims
-from optimizer.ir.dims import Atom, Expr
-from optimizer.rewrite import Rewriter, sweep
-from optimizer.shapes.constraints import Constraint, constraints_of
+from zoosmith.optimizer.ir import Dim, Model, Value, dims
+from zoosmith.optimizer.ir.dims import Atom, Expr
+from zoosmith.optimizer.rewrite import Rewriter, sweep
+from zoosmith.optimizer.shapes.constraints import Constraint, constraints_of
 
 EXACT = True
 

@@ -2,12 +2,12 @@
 
 from contextlib import suppress
 
-from optimizer.algebra import views
-from optimizer.algebra.reshaping import reshape
-from optimizer.errors import NotKnown
-from optimizer.ir import Dim, Node, Value
-from optimizer.ir.operators import RESHAPING
-from optimizer.rewrite import Builder, rule
+from zoosmith.optimizer.algebra import views
+from zoosmith.optimizer.algebra.reshaping import reshape
+from zoosmith.optimizer.errors import NotKnown
+from zoosmith.optimizer.ir import Dim, Node, Value
+from zoosmith.optimizer.ir.operators import RESHAPING
+from zoosmith.optimizer.rewrite import Builder, rule
 
 EXACT = True
 

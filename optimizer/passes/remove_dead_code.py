@@ -2,9 +2,9 @@
 
 from onnx import GraphProto
 
-from optimizer.ir import Graph, Node, Value
-from optimizer.ir.graph import RETURN
-from optimizer.rewrite import Builder, Rewriter, rule, sweep
+from zoosmith.optimizer.ir import Graph, Node, Value
+from zoosmith.optimizer.ir.graph import RETURN
+from zoosmith.optimizer.rewrite import Builder, Rewriter, rule, sweep
 
 EXACT = True
 

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from optimizer.algebra.broadcasting import fits_into, is_uniformly, uniform_entry
-from optimizer.algebra.idioms import is_fused_by_runtimes
-from optimizer.ir import Node, Value, dims, dtypes
-from optimizer.ir.operators import COMMUTATIVE, RESHAPING
-from optimizer.ir.sensitivity import is_rounded
-from optimizer.ir.settings import Window, pad_amounts, permutation, reduced_axes, slice_cuts
-from optimizer.rewrite import Builder, op, rule, variables
+from zoosmith.optimizer.algebra.broadcasting import fits_into, is_uniformly, uniform_entry
+from zoosmith.optimizer.algebra.idioms import is_fused_by_runtimes
+from zoosmith.optimizer.ir import Node, Value, dims, dtypes
+from zoosmith.optimizer.ir.operators import COMMUTATIVE, RESHAPING
+from zoosmith.optimizer.ir.sensitivity import is_rounded
+from zoosmith.optimizer.ir.settings import Window, pad_amounts, permutation, reduced_axes, slice_cuts
+from zoosmith.optimizer.rewrite import Builder, op, rule, variables
 
 EXACT = True
 

@@ -4,11 +4,11 @@ from contextlib import suppress
 
 import numpy as np
 
-from optimizer.algebra.reshaping import reshape
-from optimizer.errors import NotKnown
-from optimizer.ir import Node, Value
-from optimizer.ir.dtypes import INT64
-from optimizer.rewrite import Builder, op, rule, variables
+from zoosmith.optimizer.algebra.reshaping import reshape
+from zoosmith.optimizer.errors import NotKnown
+from zoosmith.optimizer.ir import Node, Value
+from zoosmith.optimizer.ir.dtypes import INT64
+from zoosmith.optimizer.rewrite import Builder, op, rule, variables
 
 EXACT = True
 

@@ -4,12 +4,12 @@ from contextlib import suppress
 
 import numpy as np
 
-from optimizer.algebra.affine import as_affine
-from optimizer.errors import NotKnown
-from optimizer.evaluate.cones import cone_of, evaluate_cone, freed_bytes, output_bytes
-from optimizer.ir import Node, Value
-from optimizer.ir.dtypes import FLOAT
-from optimizer.rewrite import Builder, Rewriter, constant, op, rule, sweep, variables
+from zoosmith.optimizer.algebra.affine import as_affine
+from zoosmith.optimizer.errors import NotKnown
+from zoosmith.optimizer.evaluate.cones import cone_of, evaluate_cone, freed_bytes, output_bytes
+from zoosmith.optimizer.ir import Node, Value
+from zoosmith.optimizer.ir.dtypes import FLOAT
+from zoosmith.optimizer.rewrite import Builder, Rewriter, constant, op, rule, sweep, variables
 
 (x,) = variables("x")
 _GROWTH_ALLOWED = 0.005  # of the weights' size

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from optimizer.algebra.views import inverse
-from optimizer.errors import NotKnown
-from optimizer.ir import Node, Value
-from optimizer.ir.operators import ELEMENTWISE, REDUCTIONS, SOFTMAXES, UNARY
-from optimizer.ir.settings import pad_amounts, permutation, reduced_axes, slice_cuts
-from optimizer.rewrite import Builder, Rewriter, op, rule, sweep
-from optimizer.shapes.resize import resize_request
+from zoosmith.optimizer.algebra.views import inverse
+from zoosmith.optimizer.errors import NotKnown
+from zoosmith.optimizer.ir import Node, Value
+from zoosmith.optimizer.ir.operators import ELEMENTWISE, REDUCTIONS, SOFTMAXES, UNARY
+from zoosmith.optimizer.ir.settings import pad_amounts, permutation, reduced_axes, slice_cuts
+from zoosmith.optimizer.rewrite import Builder, Rewriter, op, rule, sweep
+from zoosmith.optimizer.shapes.resize import resize_request
 
 EXACT = True
 

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from optimizer.errors import NotKnown
-from optimizer.evaluate import evaluate
-from optimizer.evaluate.kernels import MOVING
-from optimizer.ir import Array, Graph, Model, Node, Tensor, Value, dtypes
-from optimizer.ir.sensitivity import Sensitivity
-from optimizer.ir.signature import Signature, signature
-from optimizer.ir.tensor import ArrayTensor, derive
-from optimizer.shapes import infer
+from zoosmith.optimizer.errors import NotKnown
+from zoosmith.optimizer.evaluate import evaluate
+from zoosmith.optimizer.evaluate.kernels import MOVING
+from zoosmith.optimizer.ir import Array, Graph, Model, Node, Tensor, Value, dtypes
+from zoosmith.optimizer.ir.sensitivity import Sensitivity
+from zoosmith.optimizer.ir.signature import Signature, signature
+from zoosmith.optimizer.ir.tensor import ArrayTensor, derive
+from zoosmith.optimizer.shapes import infer
 
 _FOLDED_AT_ONCE = MOVING.keys() - {"Expand", "Gather", "Tile"}  # these can multiply what they read
 

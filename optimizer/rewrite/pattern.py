@@ -17,9 +17,9 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from optimizer.errors import NotKnown
-from optimizer.ir import Node, Value, dtypes
-from optimizer.ir.operators import ASSOCIATIVE, COMMUTATIVE
+from zoosmith.optimizer.errors import NotKnown
+from zoosmith.optimizer.ir import Node, Value, dtypes
+from zoosmith.optimizer.ir.operators import ASSOCIATIVE, COMMUTATIVE
 
 Bindings = dict[object, Any]
 Matches = Iterator[None]

@@ -7,14 +7,14 @@ from functools import cached_property, partial
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, overload
 
-from optimizer.errors import NotKnown
-from optimizer.ir import Node, Value
-from optimizer.options import Options
-from optimizer.rewrite.pattern import Bindings, Pattern, numbers_keep_rank
+from zoosmith.optimizer.errors import NotKnown
+from zoosmith.optimizer.ir import Node, Value
+from zoosmith.optimizer.options import Options
+from zoosmith.optimizer.rewrite.pattern import Bindings, Pattern, numbers_keep_rank
 
 if TYPE_CHECKING:
-    from optimizer.rewrite.builder import Builder
-    from optimizer.rewrite.driver import Rewriter
+    from zoosmith.optimizer.rewrite.builder import Builder
+    from zoosmith.optimizer.rewrite.rewriter import Rewriter
 
 Replacement = Value | Sequence[Value | None] | Mapping[Value, Value] | None
 """For the node's first output; for each of its outputs; for any values at all; or no, thank you."""
@@ -141,7 +141,7 @@ def sweep(
 
 @dataclass(frozen=True)
 class Pass:
-    """A module of `optimizer.passes`, or a package that imports its modules. Steps are tried as they are written.
+    """A module of rules, or a package that imports its modules. Steps are tried as they are written.
 
     A module that reads the user's options lists them in `READS`, which puts them into its cache key. One that
     only runs under some options says which in a function `applies`, or names its `TARGET`. One whose steps all keep

@@ -1,5 +1,5 @@
 """Element types, symbolic shapes and the content of shape tensors, inferred node by node."""
 
-from optimizer.shapes.inference import cannot_run, infer
+from zoosmith.optimizer.shapes.inference import cannot_run, infer
 
 __all__ = ["cannot_run", "infer"]

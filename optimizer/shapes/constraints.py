@@ -5,11 +5,11 @@ from contextlib import suppress
 from itertools import combinations
 from typing import Literal, NamedTuple
 
-from optimizer.errors import NotKnown
-from optimizer.ir import Dim, Node, Shape, dims
-from optimizer.ir.operators import BROADCASTING
-from optimizer.ir.settings import Window, axes_of
-from optimizer.shapes.facts import MALFORMED
+from zoosmith.optimizer.errors import NotKnown
+from zoosmith.optimizer.ir import Dim, Node, Shape, dims
+from zoosmith.optimizer.ir.operators import BROADCASTING
+from zoosmith.optimizer.ir.settings import Window, axes_of
+from zoosmith.optimizer.shapes.facts import MALFORMED
 
 
 class Constraint(NamedTuple):

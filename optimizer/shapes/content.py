@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from optimizer.errors import NotKnown
-from optimizer.evaluate.kernels import MOVING, data_inputs
-from optimizer.ir import Array, Dim, Node, Value, dims, dtypes
-from optimizer.ir.graph import MAX_CONTENT
+from zoosmith.optimizer.errors import NotKnown
+from zoosmith.optimizer.evaluate.kernels import MOVING, data_inputs
+from zoosmith.optimizer.ir import Array, Dim, Node, Value, dims, dtypes
+from zoosmith.optimizer.ir.graph import MAX_CONTENT
 
 _LARGEST_EXACT = {
     dtypes.BOOL: 1,

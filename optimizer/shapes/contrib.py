@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 
-from optimizer.ir import Node, dtypes
-from optimizer.ir.dtypes import FLOAT
-from optimizer.shapes.facts import Facts
-from optimizer.shapes.layout import broadcast_shapes
-from optimizer.shapes.neural import product_shape
+from zoosmith.optimizer.ir import Node, dtypes
+from zoosmith.optimizer.ir.dtypes import FLOAT
+from zoosmith.optimizer.shapes.facts import Facts
+from zoosmith.optimizer.shapes.layout import broadcast_shapes
+from zoosmith.optimizer.shapes.neural import product_shape
 
 Rule = Callable[[Node], list[Facts]]
 

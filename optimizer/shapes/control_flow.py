@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from onnx import ValueInfoProto
 
-from optimizer.ir import Graph, Node, Value
-from optimizer.shapes.facts import Facts, PartialShape, declared
+from zoosmith.optimizer.ir import Graph, Node, Value
+from zoosmith.optimizer.shapes.facts import Facts, PartialShape, declared
 
 Findings = Iterator[tuple[Value, Facts]]
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from onnx import TypeProto
 
-from optimizer.ir import Dim, Model, Node, Value, dims
+from zoosmith.optimizer.ir import Dim, Model, Node, Value, dims
 
 PartialShape = Sequence[Dim | None]
 ShapeRule = Callable[[Node], PartialShape]

@@ -2,9 +2,9 @@
 
 from onnx import checker, helper, shape_inference
 
-from optimizer.files.encode import encode_alone, encode_tensor
-from optimizer.ir import Dim, Node, Tensor
-from optimizer.shapes.facts import Facts, declared, type_proto
+from zoosmith.optimizer.files.encode import encode_alone, encode_tensor
+from zoosmith.optimizer.ir import Dim, Node, Tensor
+from zoosmith.optimizer.shapes.facts import Facts, declared, type_proto
 
 
 def ask_onnx(node: Node) -> list[Facts]:

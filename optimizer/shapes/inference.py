@@ -3,16 +3,16 @@
 from contextlib import suppress
 from functools import cache
 
-from optimizer.errors import CannotRun, NotKnown
-from optimizer.ir import Model, Node, Value, dtypes
-from optimizer.ir.operators import QUANTIZING, RANDOM
-from optimizer.ir.signature import Signature, signature
-from optimizer.shapes import layout, neural, resize  # noqa: F401 (they register their rules)
-from optimizer.shapes.content import infer_content
-from optimizer.shapes.contrib import CONTRIB_RULES
-from optimizer.shapes.control_flow import infer_control_flow
-from optimizer.shapes.facts import MALFORMED, SHAPE_RULES, Facts, learn
-from optimizer.shapes.fallback import ask_onnx
+from zoosmith.optimizer.errors import CannotRun, NotKnown
+from zoosmith.optimizer.ir import Model, Node, Value, dtypes
+from zoosmith.optimizer.ir.operators import QUANTIZING, RANDOM
+from zoosmith.optimizer.ir.signature import Signature, signature
+from zoosmith.optimizer.shapes import layout, neural, resize  # noqa: F401 (they register their rules)
+from zoosmith.optimizer.shapes.content import infer_content
+from zoosmith.optimizer.shapes.contrib import CONTRIB_RULES
+from zoosmith.optimizer.shapes.control_flow import infer_control_flow
+from zoosmith.optimizer.shapes.facts import MALFORMED, SHAPE_RULES, Facts, learn
+from zoosmith.optimizer.shapes.fallback import ask_onnx
 
 _DTYPES_BY_NAME = {dtypes.schema_name(dtype): dtype for dtype in dtypes.NATIVE}
 _NEVER_FIXED = RANDOM | QUANTIZING  # a quantized weight has to stay quantized

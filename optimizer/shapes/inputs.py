@@ -9,9 +9,9 @@ from collections.abc import Collection, Iterable, Mapping
 
 from onnx import ValueInfoProto
 
-from optimizer.errors import ModelError
-from optimizer.ir import Dim, Model, dims
-from optimizer.shapes.facts import declared, learn
+from zoosmith.optimizer.errors import ModelError
+from zoosmith.optimizer.ir import Dim, Model, dims
+from zoosmith.optimizer.shapes.facts import declared, learn
 
 Pins = Mapping[str, tuple[int, ...]]
 

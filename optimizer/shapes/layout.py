@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 
-from optimizer.errors import CannotRun, NotKnown
-from optimizer.ir import Dim, Node, Shape, Value, dims
-from optimizer.ir.operators import BROADCASTING, UNARY
-from optimizer.ir.settings import UNBOUNDED, Cut, axes_of, pad_amounts, permutation, slice_cuts
-from optimizer.shapes.facts import PartialShape, shape_of, shapes_of
+from zoosmith.optimizer.errors import CannotRun, NotKnown
+from zoosmith.optimizer.ir import Dim, Node, Shape, Value, dims
+from zoosmith.optimizer.ir.operators import BROADCASTING, UNARY
+from zoosmith.optimizer.ir.settings import UNBOUNDED, Cut, axes_of, pad_amounts, permutation, slice_cuts
+from zoosmith.optimizer.shapes.facts import PartialShape, shape_of, shapes_of
 
 
 def broadcast_shapes(shapes: Iterable[PartialShape]) -> list[Dim | None]:

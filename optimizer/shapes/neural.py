@@ -1,11 +1,11 @@
 """Shapes of convolutions, pools, products, reductions and normalizations."""
 
-from optimizer.errors import CannotRun, NotKnown
-from optimizer.ir import Dim, Node, Shape, dims
-from optimizer.ir.operators import REDUCTIONS, SOFTMAXES
-from optimizer.ir.settings import Window, einsum_terms, kernel_of, reduced_shape
-from optimizer.shapes.facts import PartialShape, shape_of, shapes_of
-from optimizer.shapes.layout import broadcast_shapes
+from zoosmith.optimizer.errors import CannotRun, NotKnown
+from zoosmith.optimizer.ir import Dim, Node, Shape, dims
+from zoosmith.optimizer.ir.operators import REDUCTIONS, SOFTMAXES
+from zoosmith.optimizer.ir.settings import Window, einsum_terms, kernel_of, reduced_shape
+from zoosmith.optimizer.shapes.facts import PartialShape, shape_of, shapes_of
+from zoosmith.optimizer.shapes.layout import broadcast_shapes
 
 
 def _input_shape(node: Node, window: Window) -> PartialShape:

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from optimizer.errors import NotKnown
-from optimizer.ir import Dim, Node, Value, dims
-from optimizer.ir.operators import RESIZING
-from optimizer.shapes.facts import PartialShape, shape_of
+from zoosmith.optimizer.errors import NotKnown
+from zoosmith.optimizer.ir import Dim, Node, Value, dims
+from zoosmith.optimizer.ir.operators import RESIZING
+from zoosmith.optimizer.shapes.facts import PartialShape, shape_of
 
 _EXACT_SCALE_LIMIT = 256
 _LARGEST_EXACT = 2**24

@@ -1,5 +1,5 @@
 """`--target ort-cpu`: choose, by measuring, the options under which the pipeline gives the fastest model."""
 
-from optimizer.tuning.tuner import Subject, tune
+from zoosmith.optimizer.tuning.tuner import Subject, tune
 
 __all__ = ["Subject", "tune"]

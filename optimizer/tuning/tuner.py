@@ -16,20 +16,21 @@ from typing import Any, NamedTuple
 import numpy as np
 import xxhash
 
-import optimizer
-from optimizer import latency
-from optimizer.drafts import draft_folder
-from optimizer.errors import ModelError, RuleError
-from optimizer.files import load, replacing, save
-from optimizer.ir import Model
-from optimizer.options import Checks, Options
-from optimizer.outcome import Trial, Tuning
-from optimizer.pipeline import run_pass, run_pipeline
-from optimizer.runtime import ort
-from optimizer.tuning.candidates import CANDIDATES, OPSETS, Candidate, together
-from optimizer.verify import accepted_feeds, verify
-from optimizer.verify.running import Feed
-from optimizer.verify.samples import Samples
+from zoosmith import optimizer
+from zoosmith.optimizer.driver.pipeline import run_pass, run_pipeline
+from zoosmith.optimizer.errors import ModelError, RuleError
+from zoosmith.optimizer.files.drafts import draft_folder
+from zoosmith.optimizer.files.reading import load
+from zoosmith.optimizer.files.writing import replacing, save
+from zoosmith.optimizer.ir import Model
+from zoosmith.optimizer.options import Checks, Options
+from zoosmith.optimizer.report.outcome import CandidateResult, Tuning
+from zoosmith.optimizer.runtime import latency
+from zoosmith.optimizer.runtime.sessions import ort
+from zoosmith.optimizer.tuning.candidates import CANDIDATES, OPSETS, Candidate, together
+from zoosmith.optimizer.verify import accepted_feeds, verify
+from zoosmith.optimizer.verify.running import Feed
+from zoosmith.optimizer.verify.samples import Samples
 
 _SECONDS_A_TRIAL = 1.0
 
@@ -74,7 +75,9 @@ def tune(
                     stream.write(json.dumps(asdict(tuning)).encode())
             return tuning
     except RuleError as error:  # in the portable result, where it is for the repair loop to deal with
-        return Tuning(options.opset, [], [Trial(each.name, "failed", reason=str(error)) for each in CANDIDATES])
+        return Tuning(
+            options.opset, [], [CandidateResult(each.name, "failed", reason=str(error)) for each in CANDIDATES]
+        )
     except OSError as error:
         raise ModelError(f"cannot tune: {error}") from error
 
@@ -82,7 +85,7 @@ def tune(
 def _recall(path: Path) -> Tuning | None:
     try:
         stored = json.loads(path.read_bytes())
-        return Tuning(stored["opset"], stored["rules"], [Trial(**trial) for trial in stored["trials"]])
+        return Tuning(stored["opset"], stored["rules"], [CandidateResult(**trial) for trial in stored["trials"]])
     except (OSError, ValueError, LookupError, TypeError):
         return None  # never made, or damaged
 
@@ -137,14 +140,14 @@ class _Search:
         best = self.kept[-1].options
         return Tuning(best.opset, sorted(best.enable - self.options.enable), trials)
 
-    def _try_all(self, progress: Callable[[str], None]) -> list[Trial]:
-        trials, longest = list[Trial](), 0.0
+    def _try_all(self, progress: Callable[[str], None]) -> list[CandidateResult]:
+        trials, longest = list[CandidateResult](), 0.0
         undecided = list[Candidate]()
         """Those whose gain was too small to be sure of, and those that there was no time for."""
         for candidate in CANDIDATES:
             started = time.monotonic()
             if started + 2 * longest > self.deadline:  # the last trial needs time too
-                trials.append(Trial(candidate.name, "out of time"))
+                trials.append(CandidateResult(candidate.name, "out of time"))
                 undecided.append(candidate)
                 continue
             progress(f"trying {candidate.name}")
@@ -160,13 +163,13 @@ class _Search:
             trials = [trial for trial in (*trials, last) if trial and trial.result != "out of time"]
         return trials
 
-    def _try(self, *candidates: Candidate) -> Trial | None:
+    def _try(self, *candidates: Candidate) -> CandidateResult | None:
         """None if they have nothing to do in this model."""
         best, candidate = self.kept[-1], together(candidates)
         try:
             built = self._build_with(candidate, best.options)
         except (ModelError, RuleError) as error:
-            return Trial(candidate.name, "failed", reason=str(error))
+            return CandidateResult(candidate.name, "failed", reason=str(error))
         effective = [each for each in candidates if _has_effect(each, built.fired, best.fired)]
         if not effective:
             return None
@@ -177,12 +180,12 @@ class _Search:
             path = self._write(built)  # large weights are computed only now
             is_faster, speed_up = self._race(path, best.path)
         except Exception as error:  # the runtime's exceptions share no base class
-            return Trial(candidate.name, "failed", reason=str(error).partition("\n")[0])
+            return CandidateResult(candidate.name, "failed", reason=str(error).partition("\n")[0])
         if is_faster:
             self.kept.append(_Kept(built.options, path, built.fired))
         else:
             shutil.rmtree(path.parent)
-        return Trial(candidate.name, "kept" if is_faster else "no faster", round(speed_up, 4))
+        return CandidateResult(candidate.name, "kept" if is_faster else "no faster", round(speed_up, 4))
 
     def _race(self, challenger: Path, best: Path) -> tuple[bool, float]:
         libraries = [Path(library) for library in self.subject.checks.custom_op_libraries]

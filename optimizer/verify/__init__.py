@@ -1,5 +1,5 @@
 """Do two model files compute the same thing? Import this late: it loads ONNX Runtime."""
 
-from optimizer.verify.judge import accepted_feeds, verify
+from zoosmith.optimizer.verify.judge import accepted_feeds, verify
 
 __all__ = ["accepted_feeds", "verify"]

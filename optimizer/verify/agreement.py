@@ -3,13 +3,13 @@
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from optimizer.verify.cases import Case
-from optimizer.verify.checkpoints import INNER
-from optimizer.verify.compare import Comparison, compare, distance
-from optimizer.verify.probe import PREFIX
-from optimizer.verify.running import Outputs, Refusal, Runs
-from optimizer.verify.saturation import Logits
-from optimizer.verify.tolerance import Tolerance
+from zoosmith.optimizer.verify.cases import Case
+from zoosmith.optimizer.verify.checkpoints import INNER
+from zoosmith.optimizer.verify.compare import Comparison, compare, distance
+from zoosmith.optimizer.verify.probe import PREFIX
+from zoosmith.optimizer.verify.running import Outputs, Refusal, Runs
+from zoosmith.optimizer.verify.saturation import Logits
+from zoosmith.optimizer.verify.tolerance import Tolerance
 
 _COMPARABLE = 10
 """How many times as far as the disturbed original a result may move, if it agrees piece by piece."""

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 from onnx import GraphProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
-from optimizer.ir import Array
-from optimizer.ir.model import without_serial
-from optimizer.verify.probe import PREFIX, Probe, is_standard
-from optimizer.verify.running import Outputs
+from zoosmith.optimizer.ir import Array
+from zoosmith.optimizer.ir.model import without_serial
+from zoosmith.optimizer.verify.probe import PREFIX, Probe, is_standard
+from zoosmith.optimizer.verify.running import Outputs
 
 BranchKey = tuple[tuple[str, str], ...]
 """From the outside in: the first output of each node that has a body, and the attribute that holds it."""

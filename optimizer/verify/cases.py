@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from optimizer.verify.branches import FLIPS, BranchKey
-from optimizer.verify.running import Feed, Outputs
+from zoosmith.optimizer.verify.branches import FLIPS, BranchKey
+from zoosmith.optimizer.verify.running import Feed, Outputs
 
 GENERATED = "generated"
 _LEAST_SECONDS, _PATIENCE = 8, 20

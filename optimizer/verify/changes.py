@@ -14,11 +14,11 @@ import numpy as np
 import xxhash
 from onnx import AttributeProto, GraphProto, NodeProto, TensorProto
 
-from optimizer.ir import Array, dtypes
-from optimizer.ir.model import imported_opsets, without_serial
-from optimizer.ir.operators import COMMUTATIVE, COMPARISONS, NORMALIZING, RESHAPING, SOFTMAXES, family
-from optimizer.ir.signature import signature
-from optimizer.verify.probe import Probe, read_by, walk
+from zoosmith.optimizer.ir import Array, dtypes
+from zoosmith.optimizer.ir.model import imported_opsets, without_serial
+from zoosmith.optimizer.ir.operators import COMMUTATIVE, COMPARISONS, NORMALIZING, RESHAPING, SOFTMAXES, family
+from zoosmith.optimizer.ir.signature import signature
+from zoosmith.optimizer.verify.probe import Probe, read_by, walk
 
 _INVARIANT = NORMALIZING | SOFTMAXES | family("ArgMax ArgMin Attention LpNormalization Normalizer Shape Size TopK")
 """These give the same for an input that was scaled or shifted."""

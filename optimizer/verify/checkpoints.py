@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 from onnx import NodeProto, numpy_helper
 
-from optimizer.ir.model import imported_opsets
-from optimizer.verify.probe import PREFIX, Probe
+from zoosmith.optimizer.ir.model import imported_opsets
+from zoosmith.optimizer.verify.probe import PREFIX, Probe
 
 Names = Mapping[str, str]
 """Values by their name in the original, with their name in the model at hand."""

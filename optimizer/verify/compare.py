@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from optimizer.ir import Array
-from optimizer.verify.tolerance import Tolerance, rms, typical
+from zoosmith.optimizer.ir import Array
+from zoosmith.optimizer.verify.tolerance import Tolerance, rms, typical
 
 MAX_ALLOWANCE = 0.1
 """Of the range of the original's values."""

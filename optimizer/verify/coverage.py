@@ -4,15 +4,15 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from optimizer.ir import Graph, Node, Value
-from optimizer.verify.branches import BranchKey, branches_of, choice_of, label_of, paired_choices
-from optimizer.verify.cases import Case
-from optimizer.verify.changes import Changes
-from optimizer.verify.checkpoints import INNER
-from optimizer.verify.compare import is_blank
-from optimizer.verify.inputs.guide import Guide
-from optimizer.verify.probe import Probe
-from optimizer.verify.running import Runs
+from zoosmith.optimizer.ir import Graph, Node, Value
+from zoosmith.optimizer.verify.branches import BranchKey, branches_of, choice_of, label_of, paired_choices
+from zoosmith.optimizer.verify.cases import Case
+from zoosmith.optimizer.verify.changes import Changes
+from zoosmith.optimizer.verify.checkpoints import INNER
+from zoosmith.optimizer.verify.compare import is_blank
+from zoosmith.optimizer.verify.inputs.guide import Guide
+from zoosmith.optimizer.verify.probe import Probe
+from zoosmith.optimizer.verify.running import Runs
 
 
 class Coverage:

@@ -7,8 +7,8 @@ from functools import cached_property
 
 from onnx import GraphProto, ModelProto, TensorProto, TypeProto, ValueInfoProto
 
-from optimizer.ir.dims import is_placeholder
-from optimizer.shapes.inputs import Pins, pin_inputs, place_of
+from zoosmith.optimizer.ir.dims import is_placeholder
+from zoosmith.optimizer.shapes.inputs import Pins, pin_inputs, place_of
 
 Dims = tuple[int | str, ...]
 """A dynamic dimension is its name or, if it has none worth the name, `INPUT:AXIS`."""

@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
 
-from optimizer.ir import dtypes
-from optimizer.ir.model import imported_opsets
-from optimizer.ir.operators import NORMALIZING, family
-from optimizer.runtime import Session
-from optimizer.verify.probe import PREFIX, Probe, bodies, walk
-from optimizer.verify.running import Feed, Outputs, Refusal, Runtime, run
+from zoosmith.optimizer.ir import dtypes
+from zoosmith.optimizer.ir.model import imported_opsets
+from zoosmith.optimizer.ir.operators import NORMALIZING, family
+from zoosmith.optimizer.runtime.sessions import Session
+from zoosmith.optimizer.verify.probe import PREFIX, Probe, bodies, walk
+from zoosmith.optimizer.verify.running import Feed, Outputs, Refusal, Runtime, run
 
 _FREQUENCY = f"{PREFIX}frequency"
 # The first is often enough, and the runtime's Sin is three times as quick up to there.

@@ -5,21 +5,21 @@ from dataclasses import replace
 from pathlib import Path
 from time import perf_counter
 
-from optimizer.errors import ModelError
-from optimizer.options import Checks
-from optimizer.outcome import Verdict
-from optimizer.verify.cases import GENERATED
-from optimizer.verify.inputs.generate import Generator
-from optimizer.verify.inputs.guide import Guide
-from optimizer.verify.inputs.search import Search
-from optimizer.verify.interface import interface_change
-from optimizer.verify.original import Original
-from optimizer.verify.pair import Pair
-from optimizer.verify.probe import Probe
-from optimizer.verify.running import Feed
-from optimizer.verify.samples import Samples, samples_beside
-from optimizer.verify.trial import Trial
-from optimizer.verify.validity import new_invalidity
+from zoosmith.optimizer.errors import ModelError
+from zoosmith.optimizer.options import Checks
+from zoosmith.optimizer.report.outcome import Verdict
+from zoosmith.optimizer.verify.cases import GENERATED
+from zoosmith.optimizer.verify.inputs.generate import Generator
+from zoosmith.optimizer.verify.inputs.guide import Guide
+from zoosmith.optimizer.verify.inputs.search import Search
+from zoosmith.optimizer.verify.interface import interface_change
+from zoosmith.optimizer.verify.original import Original
+from zoosmith.optimizer.verify.pair import Pair
+from zoosmith.optimizer.verify.probe import Probe
+from zoosmith.optimizer.verify.running import Feed
+from zoosmith.optimizer.verify.samples import Samples, samples_beside
+from zoosmith.optimizer.verify.trial import Trial
+from zoosmith.optimizer.verify.validity import new_invalidity
 
 _DEFAULT_CHECKS = Checks()
 _QUICK_SECONDS = 0.05

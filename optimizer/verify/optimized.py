@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from optimizer.verify.agreement import Agreement, refused
-from optimizer.verify.cases import Case
-from optimizer.verify.pair import Pair
-from optimizer.verify.probe import Probe
-from optimizer.verify.running import Outputs, Refusal, Runs, Runtime, run
+from zoosmith.optimizer.verify.agreement import Agreement, refused
+from zoosmith.optimizer.verify.cases import Case
+from zoosmith.optimizer.verify.pair import Pair
+from zoosmith.optimizer.verify.probe import Probe
+from zoosmith.optimizer.verify.running import Outputs, Refusal, Runs, Runtime, run
 
 _SETTING = "with ONNX Runtime's optimizations on, "
 

@@ -6,12 +6,12 @@ from time import process_time
 
 import psutil
 
-from optimizer.errors import ModelError
-from optimizer.options import Checks
-from optimizer.verify.branches import BranchKey, entered_in
-from optimizer.verify.cases import Case
-from optimizer.verify.probe import Probe
-from optimizer.verify.running import Feed, Refusal, Runtime, run
+from zoosmith.optimizer.errors import ModelError
+from zoosmith.optimizer.options import Checks
+from zoosmith.optimizer.verify.branches import BranchKey, entered_in
+from zoosmith.optimizer.verify.cases import Case
+from zoosmith.optimizer.verify.probe import Probe
+from zoosmith.optimizer.verify.running import Feed, Refusal, Runtime, run
 
 
 class Original:

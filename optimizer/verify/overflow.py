@@ -8,10 +8,10 @@ from collections.abc import Collection
 
 import numpy as np
 
-from optimizer.verify.branches import with_branches_inlined
-from optimizer.verify.cases import Case
-from optimizer.verify.probe import PREFIX, Probe
-from optimizer.verify.running import Refusal, Runtime, run
+from zoosmith.optimizer.verify.branches import with_branches_inlined
+from zoosmith.optimizer.verify.cases import Case
+from zoosmith.optimizer.verify.probe import PREFIX, Probe
+from zoosmith.optimizer.verify.running import Refusal, Runtime, run
 
 
 def overflows(original: Probe, halves: Collection[str], case: Case, runtime: Runtime) -> bool:

@@ -2,21 +2,21 @@
 
 from collections.abc import Callable, Collection, Sequence
 
-from optimizer.ir import dtypes
-from optimizer.options import Checks
-from optimizer.shapes.inputs import Pins
-from optimizer.verify.agreement import Agreement, Jitter
-from optimizer.verify.branches import branches_of
-from optimizer.verify.cases import Case
-from optimizer.verify.changes import Changes
-from optimizer.verify.checkpoints import INNER
-from optimizer.verify.inputs.guide import Guide
-from optimizer.verify.jitter import jittered_runs
-from optimizer.verify.probe import PREFIX, Probe
-from optimizer.verify.randomness import pin_randomness
-from optimizer.verify.running import Feed, Runs, Runtime
-from optimizer.verify.saturation import Logits
-from optimizer.verify.tolerance import Tolerance
+from zoosmith.optimizer.ir import dtypes
+from zoosmith.optimizer.options import Checks
+from zoosmith.optimizer.shapes.inputs import Pins
+from zoosmith.optimizer.verify.agreement import Agreement, Jitter
+from zoosmith.optimizer.verify.branches import branches_of
+from zoosmith.optimizer.verify.cases import Case
+from zoosmith.optimizer.verify.changes import Changes
+from zoosmith.optimizer.verify.checkpoints import INNER
+from zoosmith.optimizer.verify.inputs.guide import Guide
+from zoosmith.optimizer.verify.jitter import jittered_runs
+from zoosmith.optimizer.verify.probe import PREFIX, Probe
+from zoosmith.optimizer.verify.randomness import pin_randomness
+from zoosmith.optimizer.verify.running import Feed, Runs, Runtime
+from zoosmith.optimizer.verify.saturation import Logits
+from zoosmith.optimizer.verify.tolerance import Tolerance
 
 
 class Pair:

@@ -9,16 +9,16 @@ from dataclasses import replace
 
 from onnx import helper
 
-from optimizer.ir import dtypes
-from optimizer.runtime import Session
-from optimizer.verify.agreement import Agreement, Conclusion, Findings
-from optimizer.verify.branches import BranchKey, with_branches_inlined
-from optimizer.verify.cases import Case
-from optimizer.verify.changes import Changes
-from optimizer.verify.checkpoints import INNER, Names, exposing
-from optimizer.verify.pair import Pair
-from optimizer.verify.probe import PREFIX, Probe, walk
-from optimizer.verify.running import Feed, Refusal, Runtime, run
+from zoosmith.optimizer.ir import dtypes
+from zoosmith.optimizer.runtime.sessions import Session
+from zoosmith.optimizer.verify.agreement import Agreement, Conclusion, Findings
+from zoosmith.optimizer.verify.branches import BranchKey, with_branches_inlined
+from zoosmith.optimizer.verify.cases import Case
+from zoosmith.optimizer.verify.changes import Changes
+from zoosmith.optimizer.verify.checkpoints import INNER, Names, exposing
+from zoosmith.optimizer.verify.pair import Pair
+from zoosmith.optimizer.verify.probe import PREFIX, Probe, walk
+from zoosmith.optimizer.verify.running import Feed, Refusal, Runtime, run
 
 Entered = frozenset[BranchKey]
 

@@ -13,13 +13,13 @@ from pathlib import Path
 
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto
 
-from optimizer.errors import ModelError
-from optimizer.files import data_file_beside
-from optimizer.files.checksums import Checksums
-from optimizer.files.inline import may_hold_sizes
-from optimizer.files.skeleton import THIS_FILE, read_skeleton, refer, reference_of, sparse_parts
-from optimizer.ir import Array, Tensor, dtypes
-from optimizer.ir.tensor import LARGE_BYTES, InlineTensor, StoredTensor
+from zoosmith.optimizer.errors import ModelError
+from zoosmith.optimizer.files.checksums import Checksums
+from zoosmith.optimizer.files.inline import may_hold_sizes
+from zoosmith.optimizer.files.reading import data_file_beside
+from zoosmith.optimizer.files.skeleton import THIS_FILE, read_skeleton, refer, reference_of, sparse_parts
+from zoosmith.optimizer.ir import Array, Tensor, dtypes
+from zoosmith.optimizer.ir.tensor import LARGE_BYTES, InlineTensor, StoredTensor
 
 PREFIX = "zoosmith::"
 """Of the names that instruments add."""

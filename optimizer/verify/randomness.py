@@ -8,8 +8,8 @@ from collections.abc import Callable
 
 from onnx import NodeProto, helper
 
-from optimizer.ir.operators import RANDOM
-from optimizer.verify.probe import Probe, bodies, is_standard, walk
+from zoosmith.optimizer.ir.operators import RANDOM
+from zoosmith.optimizer.verify.probe import Probe, bodies, is_standard, walk
 
 _KEYS: tuple[Callable[[NodeProto], str], ...] = (
     lambda node: node.name,

@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from optimizer.ir import Array
-from optimizer.outcome import NAMES_TAKEN_FOR_EQUAL
-from optimizer.runtime import Session, open_session, ort
-from optimizer.verify.probe import Probe
+from zoosmith.optimizer.ir import Array
+from zoosmith.optimizer.report.outcome import NAMES_TAKEN_FOR_EQUAL
+from zoosmith.optimizer.runtime.sessions import Session, open_session, ort
+from zoosmith.optimizer.verify.probe import Probe
 
 Feed = dict[str, Any]
 Outputs = dict[str, dict[str, Array]]

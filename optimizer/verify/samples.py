@@ -15,9 +15,8 @@ import numpy as np
 from google.protobuf.message import DecodeError
 from onnx import MapProto, OptionalProto, SequenceProto, TensorProto, numpy_helper
 
-from optimizer.errors import ModelError
-from optimizer.ir import Array, dtypes
-from optimizer.sample_files import (
+from zoosmith.optimizer.errors import ModelError
+from zoosmith.optimizer.files.sample_files import (
     LAYOUTS,
     MOST_SETS_READ,
     MOST_UNUSED_NAMED,
@@ -27,8 +26,9 @@ from optimizer.sample_files import (
     may_be_sample,
     place_of,
 )
-from optimizer.verify.interface import Input
-from optimizer.verify.running import Feed
+from zoosmith.optimizer.ir import Array, dtypes
+from zoosmith.optimizer.verify.interface import Input
+from zoosmith.optimizer.verify.running import Feed
 
 Samples = Mapping[str, Path]
 """Files by their path below the model's folder or, as `NamedSamples`, below the one that the user named."""

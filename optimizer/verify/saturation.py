@@ -9,10 +9,10 @@ from collections.abc import Mapping
 import numpy as np
 from onnx import NodeProto
 
-from optimizer.ir import dtypes
-from optimizer.ir.operators import RESHAPING
-from optimizer.verify.probe import PREFIX, Probe, is_standard
-from optimizer.verify.running import Outputs
+from zoosmith.optimizer.ir import dtypes
+from zoosmith.optimizer.ir.operators import RESHAPING
+from zoosmith.optimizer.verify.probe import PREFIX, Probe, is_standard
+from zoosmith.optimizer.verify.running import Outputs
 
 # A Softmax ignores a shift of its input, so a rule may remove one. LogSoftmax ignores it too.
 _UNFLATTENED = {"Sigmoid": "Identity", "Softmax": "LogSoftmax"}

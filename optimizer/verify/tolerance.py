@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from optimizer.ir import Array
+from zoosmith.optimizer.ir import Array
 
 TOLERANCES = {"float16": 1e-2, "float32": 1e-4, "float64": 1e-9}
 _ULPS = 4  # of 1: the runtime's Sigmoid is no more exact than that

@@ -3,26 +3,26 @@
 import math
 from dataclasses import replace
 
-from optimizer.errors import ModelError
-from optimizer.ir import dtypes
-from optimizer.outcome import Difference, Verdict
-from optimizer.verify.agreement import Agreement, Conclusion, Findings, refused
-from optimizer.verify.branches import BranchKey, entered_in, instrument
-from optimizer.verify.cases import Case
-from optimizer.verify.checkpoints import INNER, exposing, stride_for
-from optimizer.verify.compare import is_blank
-from optimizer.verify.coverage import Coverage
-from optimizer.verify.inputs.corners import Corners
-from optimizer.verify.inputs.generate import Generator
-from optimizer.verify.inputs.search import Search
-from optimizer.verify.optimized import check_optimized
-from optimizer.verify.original import Original
-from optimizer.verify.overflow import overflows
-from optimizer.verify.pair import Pair
-from optimizer.verify.pieces import check_pieces
-from optimizer.verify.probe import PREFIX, Probe
-from optimizer.verify.running import Refusal, Runs, Runtime, run
-from optimizer.verify.samples import Samples
+from zoosmith.optimizer.errors import ModelError
+from zoosmith.optimizer.ir import dtypes
+from zoosmith.optimizer.report.outcome import Difference, Verdict
+from zoosmith.optimizer.verify.agreement import Agreement, Conclusion, Findings, refused
+from zoosmith.optimizer.verify.branches import BranchKey, entered_in, instrument
+from zoosmith.optimizer.verify.cases import Case
+from zoosmith.optimizer.verify.checkpoints import INNER, exposing, stride_for
+from zoosmith.optimizer.verify.compare import is_blank
+from zoosmith.optimizer.verify.coverage import Coverage
+from zoosmith.optimizer.verify.inputs.corners import Corners
+from zoosmith.optimizer.verify.inputs.generate import Generator
+from zoosmith.optimizer.verify.inputs.search import Search
+from zoosmith.optimizer.verify.optimized import check_optimized
+from zoosmith.optimizer.verify.original import Original
+from zoosmith.optimizer.verify.overflow import overflows
+from zoosmith.optimizer.verify.pair import Pair
+from zoosmith.optimizer.verify.pieces import check_pieces
+from zoosmith.optimizer.verify.probe import PREFIX, Probe
+from zoosmith.optimizer.verify.running import Refusal, Runs, Runtime, run
+from zoosmith.optimizer.verify.samples import Samples
 
 
 class Trial:

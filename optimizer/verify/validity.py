@@ -2,7 +2,7 @@
 
 from onnx import checker, shape_inference
 
-from optimizer.verify.probe import Probe
+from zoosmith.optimizer.verify.probe import Probe
 
 _ELSEWHERE = "#"  # the checker does not look for a file of this name
 

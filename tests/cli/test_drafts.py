@@ -9,17 +9,17 @@ from contextlib import contextmanager
 
 import pytest
 
-from optimizer.drafts import draft_folder
-from optimizer.options import Options
-from optimizer.standalone import optimize_file
 from tests.pipeline.zoos import write_model
 from tests.services import PATIENCE, wait_until
+from zoosmith.optimizer.driver.standalone import optimize_file
+from zoosmith.optimizer.files.drafts import draft_folder
+from zoosmith.optimizer.options import Options
 
 STOPPABLE = """
 import itertools, signal, sys, time
 from pathlib import Path
-from optimizer.options import Checks, Options
-from optimizer.standalone import optimize_file
+from zoosmith.optimizer.options import Checks, Options
+from zoosmith.optimizer.driver.standalone import optimize_file
 
 def progress(step):
     if step == "verifying":

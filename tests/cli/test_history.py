@@ -6,10 +6,10 @@ from datetime import timedelta
 import pytest
 from click.testing import CliRunner
 
-from infra.history.database import connect
-from infra.history.schema import now
 from tests.nights import failed, night, optimized
 from zoosmith.cli import main
+from zoosmith.infra.history.database import connect
+from zoosmith.infra.history.schema import now
 
 ODD = '=HYPERLINK("x"),[red]\x1b[2J.onnx'
 

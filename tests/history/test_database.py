@@ -10,18 +10,18 @@ import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from infra.errors import UsageError
-from infra.history import schema
-from infra.history.database import connect
-from infra.history.filters import Filter
-from infra.history.migrations import VERSION_TABLE
-from infra.history.overview import find_runs
-from infra.history.records import HistoryError
 from tests.nights import night, optimized
+from zoosmith.infra.errors import UsageError
+from zoosmith.infra.history import schema
+from zoosmith.infra.history.database import connect
+from zoosmith.infra.history.filters import Filter
+from zoosmith.infra.history.migrations import VERSION_TABLE
+from zoosmith.infra.history.overview import find_runs
+from zoosmith.infra.history.records import HistoryError
 
 _OPEN = """
 import sys
-from infra.history.database import connect
+from zoosmith.infra.history.database import connect
 print("ready", flush=True)
 connect(input())
 print("alembic" in sys.modules)

@@ -7,17 +7,17 @@ from uuid import uuid4
 import pytest
 import sqlalchemy as sa
 
-from infra.history import schema
-from infra.history.earnings import zoo_pass_totals
-from infra.history.filters import Filter
-from infra.history.latencies import find_latency, store_latency
-from infra.history.outcomes import record
-from infra.history.overview import find_runs, find_zoos, totals_over_time
-from infra.history.records import LatencyKey, Repair
-from infra.history.runs import finish_run, recording, start_run
-from infra.history.timeline import current_models, model_detail, model_history
-from optimizer.latency import is_slower
 from tests.nights import RUN, failed, night, optimized, states, timed, trials
+from zoosmith.infra.history import schema
+from zoosmith.infra.history.filters import Filter
+from zoosmith.infra.history.latencies import find_latency, store_latency
+from zoosmith.infra.history.outcomes import record
+from zoosmith.infra.history.overview import find_runs, find_zoos, totals_over_time
+from zoosmith.infra.history.pass_stats import zoo_pass_totals
+from zoosmith.infra.history.records import LatencyKey, RepairRecord
+from zoosmith.infra.history.runs import finish_run, recording, start_run
+from zoosmith.infra.history.timeline import current_models, model_detail, model_history
+from zoosmith.optimizer.runtime.latency import is_slower
 
 
 def rows(database, query):
@@ -128,7 +128,7 @@ def test_no_secret_is_stored(database):
     secret = os.environ["AWS_SECRET_ACCESS_KEY"]
     leak = f"{secret} at https://me:hunter2@host/x?X-Amz-Signature=abc123&page=2"
     address = {"cache": ["https://me:hunter2@host"]}
-    outcomes = failed(error=leak, options=address), optimized("b", repairs=[Repair("fuse", None, leak)])
+    outcomes = failed(error=leak, options=address), optimized("b", repairs=[RepairRecord("fuse", None, leak)])
     found = night(database, *outcomes, source="s3://me:hunter2@zoo", zoo=None, options=address)
     assert "*** at https://***@host/x?X-Amz-Signature=***&page=2" in [one.summary for one in found]
     everything = str([rows(database, table.select()) for table in schema.metadata.tables.values()])

@@ -2,9 +2,9 @@ from dataclasses import replace
 
 import pytest
 
-from infra.history.records import Check, HistoryError, Outcome, Repair
-from infra.history.regressions import accept, acknowledge
 from tests.nights import failed, night, optimized, states, timed
+from zoosmith.infra.history.records import Check, HistoryError, ModelRecord, RepairRecord
+from zoosmith.infra.history.regressions import accept, acknowledge
 
 
 def test_a_regression_is_opened_once_and_resolves_itself(database):
@@ -91,12 +91,15 @@ def test_a_failure_does_not_hide_a_worse_figure_and_a_removal_ends_both(database
     night(database, optimized())
     night(database, optimized(fuse=1))
     assert {found.kind for found in night(database, failed())} == {"nodes", "failure"}
-    assert night(database, Outcome("net.onnx", "removed", "stale")) == []
+    assert night(database, ModelRecord("net.onnx", "removed", "stale")) == []
 
 
 def test_each_wrong_rule_is_a_correctness_regression_with_its_reproducer(database):
     night(database, optimized())
-    repairs = [Repair("fuse", "fuse_a", "logits differ", "graph a"), Repair("fold", "fold_b", "it raised", "graph b")]
+    repairs = [
+        RepairRecord("fuse", "fuse_a", "logits differ", "graph a"),
+        RepairRecord("fold", "fold_b", "it raised", "graph b"),
+    ]
     found = night(database, optimized(repairs=repairs), edited=["core"])
     assert {(one.kind, one.culprit, one.reproducer) for one in found} == {
         ("correctness", "fuse / fuse_a", "graph a"),
@@ -107,8 +110,8 @@ def test_each_wrong_rule_is_a_correctness_regression_with_its_reproducer(databas
 
 
 def test_turning_verification_off_resolves_only_what_was_found_without_it(database):
-    night(database, optimized(repairs=[Repair("fuse", "fuse_a", "logits differ", None)]))
-    night(database, optimized(status="unverified", repairs=[Repair("fold", "fold_b", "it raised", None)]))
+    night(database, optimized(repairs=[RepairRecord("fuse", "fuse_a", "logits differ", None)]))
+    night(database, optimized(status="unverified", repairs=[RepairRecord("fold", "fold_b", "it raised", None)]))
     assert [found.rule for found in night(database, optimized(status="unverified"))] == ["fuse_a"]
     assert night(database, optimized()) == []
 

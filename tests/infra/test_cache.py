@@ -3,14 +3,14 @@ import os
 
 import pytest
 
-from infra.cache import Cache, Lease
-from infra.cache.eviction import make_room, prune, usage
-from infra.errors import CacheMiss
+from zoosmith.infra.cache import Cache, Lease
+from zoosmith.infra.cache.eviction import make_room, prune, usage
+from zoosmith.infra.errors import CacheMiss
 
 
 @pytest.fixture(autouse=True)
 def however_full_the_disk(monkeypatch):
-    monkeypatch.setattr("infra.cache.eviction._FREE_BYTES", 0)
+    monkeypatch.setattr("zoosmith.infra.cache.eviction._FREE_BYTES", 0)
 
 
 def fill(cache, *contents):
@@ -47,8 +47,8 @@ def test_gives_up_blobs_but_no_records_when_the_disk_is_short_of_room(tmp_path, 
     cache = Cache(tmp_path)
     cache.write("key", b"record")
     fill(cache, b"blob")
-    monkeypatch.setattr("infra.cache.eviction._FREE_BYTES", math.inf)
-    monkeypatch.setattr("infra.cache.eviction._FREE_SHARE", 1)
+    monkeypatch.setattr("zoosmith.infra.cache.eviction._FREE_BYTES", math.inf)
+    monkeypatch.setattr("zoosmith.infra.cache.eviction._FREE_SHARE", 1)
     make_room(cache, limit=10**9, added_bytes=0)
     assert not list(cache.blobs.iterdir()) and cache.read("key") == b"record"
 

@@ -6,17 +6,19 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from infra.children import Dismissed, Limits, Remote, borrow, dismiss
-from infra.errors import ChildFailure
-from infra.machine import Floor, MemoryBudget
 from tests.services import wait_until
+from zoosmith.infra.errors import ChildFailure
+from zoosmith.infra.process.benchmark_lock import BenchmarkLock
+from zoosmith.infra.process.memory_budget import MemoryBudget
+from zoosmith.infra.process.pool import borrow, dismiss
+from zoosmith.infra.process.supervisor import Dismissed, Limits, Remote
 
 _HANG = "__import__('ctypes').PyDLL(None).sleep(3600)"
 
 
 def evaluator(child, home):
     """`call(eval, {})` runs the expression that was given to `create(str, ...)`."""
-    return Remote(child, Limits(600, 1 << 30), Floor(home), (KeyError,))
+    return Remote(child, Limits(600, 1 << 30), BenchmarkLock(home), (KeyError,))
 
 
 def evaluate(remote, expression, how=Remote.call):
@@ -36,7 +38,7 @@ def test_a_child_is_used_again_only_while_nothing_unexpected_has_happened(tmp_pa
 
 def test_a_measurement_stops_the_other_children_and_does_not_wait_for_one_that_hangs(tmp_path):
     started = tmp_path / "started"
-    with borrow("floor") as busy, borrow("floor") as measuring, ThreadPoolExecutor() as pool:
+    with borrow("lock") as busy, borrow("lock") as measuring, ThreadPoolExecutor() as pool:
         hanging = pool.submit(evaluate, evaluator(busy, tmp_path), f"open({str(started)!r}, 'w'), {_HANG}")
         try:
             wait_until(started.exists)
@@ -45,7 +47,7 @@ def test_a_measurement_stops_the_other_children_and_does_not_wait_for_one_that_h
             assert evaluate(evaluator(measuring, tmp_path), stops, Remote.call_alone)
             wait_until(lambda: psutil.Process(busy.process.pid).status() != psutil.STATUS_STOPPED)
         finally:
-            dismiss("floor")
+            dismiss("lock")
         assert isinstance(hanging.exception(), Dismissed)
 
 
@@ -54,7 +56,7 @@ def test_a_child_that_is_stuck_in_native_code_dies_with_its_parent(tmp_path):
     kill_parent = f"__import__('os').kill(__import__('os').getppid(), 9), {_HANG}"
     script = f"""
 import pathlib
-from infra.children import borrow
+from zoosmith.infra.process.pool import borrow
 from tests.infra.test_children import evaluate, evaluator
 with borrow("") as child:
     print(child.process.pid, flush=True)

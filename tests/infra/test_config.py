@@ -1,7 +1,7 @@
 import pytest
 
-from infra.config import Config, matches
-from infra.errors import UsageError
+from zoosmith.infra.errors import UsageError
+from zoosmith.tasks.zoo.config import Config, matches
 
 
 def read(tmp_path, text, encoding="utf-8"):

@@ -6,9 +6,9 @@ from urllib.parse import unquote, urlsplit
 
 import pytest
 
-from infra.errors import Changed, StorageError
-from infra.storage import open_store, open_writable
 from tests.services import Handler, on_every_s3, serving
+from zoosmith.infra.errors import Changed, StorageError
+from zoosmith.infra.storage import open_store, open_writable
 
 
 def check_contract(store):
@@ -48,7 +48,7 @@ def test_a_bucket_keeps_the_contract(bucket):
 
 @on_every_s3
 def test_an_object_replaced_between_two_of_its_parts_is_noticed(bucket, monkeypatch):
-    monkeypatch.setattr("infra.storage.s3._PART_BYTES", 1000)
+    monkeypatch.setattr("zoosmith.infra.storage.s3._PART_BYTES", 1000)
     content, store = os.urandom(10_500), open_store(bucket.url)
     bucket.put("m", content)
     assert b"".join(store.stream(store.stat("m"))) == content

@@ -32,7 +32,7 @@ def is_static(*dims):
     return all(isinstance(dim, int) for dim in dims)
 
 
-class Draft(random.Random):
+class RandomGraph(random.Random):
     def __init__(self, seed):
         super().__init__(seed)
         self.arrays = np.random.default_rng(seed)

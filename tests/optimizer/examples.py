@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import pytest
 
-from optimizer.options import Options
 from tests.models import optimize
+from zoosmith.optimizer.options import Options
 
 
 @dataclass

@@ -4,7 +4,7 @@ import math
 
 from onnx import TensorProto, helper
 
-from tests.optimizer.draft import Draft, Tensor, Unsuitable, is_static, require
+from tests.optimizer.draft import RandomGraph, Tensor, Unsuitable, is_static, require
 from tests.optimizer.motifs import MOTIFS
 
 
@@ -19,7 +19,7 @@ def grow(g, steps):
 
 
 def random_model(seed):
-    g = Draft(seed)
+    g = RandomGraph(seed)
     shapes = [("N", 4, 6, 4), ("N", 4, "M", 6), (2, 8, 4, 4), ("N", "M", 8), ("N", 6, 4), ("N", 8), (1, 4, 1, 6)]
     inputs = [Tensor(name, shape) for name, shape in zip("xu", [g.choice(shapes)] * 2)]
     g.tensors += inputs

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from optimizer.options import Options
 from tests.models import all_nodes, listed_feeds, optimize, parse
+from zoosmith.optimizer.options import Options
 
 CASES = Path(__file__).parent / "cases"
 

@@ -4,8 +4,8 @@
 import numpy as np
 import pytest
 
-from optimizer.options import Options
 from tests.models import all_nodes, optimize, parse
+from zoosmith.optimizer.options import Options
 
 f32, i64 = np.float32, np.int64
 

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from optimizer.ir import dims
+from zoosmith.optimizer.ir import dims
 
 N, M = dims.named("N"), dims.named("M")
 

@@ -6,8 +6,8 @@ import numpy as np
 import onnx
 import pytest
 
-from optimizer.latency import alternate, cpu_name, is_slower, measure, rank_sum_test, signed_rank_test
 from tests.models import parse
+from zoosmith.optimizer.runtime.latency import alternate, cpu_name, is_slower, measure, rank_sum_test, signed_rank_test
 
 
 def simulated(ratio, seed, seconds=0.01, is_first=False):

@@ -15,15 +15,15 @@ import pytest
 from onnx import numpy_helper
 from onnx.backend.test.case import node as corpus
 
-from optimizer.errors import ModelError
-from optimizer.files import load
-from optimizer.ir.model import imported_opsets
-from optimizer.options import Options
-from optimizer.passes.upgrade_opset.support import least_ir_version, newest_opset
-from optimizer.pipeline import PASSES, run_pass
-from optimizer.runtime import open_session
 from tests.models import optimize_unchecked
 from tests.shapes import size_in_run
+from zoosmith.optimizer.driver.pipeline import PASSES, run_pass
+from zoosmith.optimizer.errors import ModelError
+from zoosmith.optimizer.files.reading import load
+from zoosmith.optimizer.ir.model import imported_opsets
+from zoosmith.optimizer.options import Options
+from zoosmith.optimizer.passes.upgrade_opset.support import least_ir_version, newest_opset
+from zoosmith.optimizer.runtime.sessions import open_session
 
 SAMPLE_SIZE = 40
 MODULES = sorted(

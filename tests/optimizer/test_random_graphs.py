@@ -4,10 +4,10 @@ import os
 
 import pytest
 
-from optimizer.options import Options
-from optimizer.pipeline import PASSES
 from tests.models import optimize, optimize_unchecked
 from tests.optimizer.random_graphs import random_model
+from zoosmith.optimizer.driver.pipeline import PASSES
+from zoosmith.optimizer.options import Options
 
 SEEDS = range(*map(int, os.environ.get("ZOOSMITH_TEST_SEEDS", "0:250").split(":")))
 OPTIONAL = frozenset(step.name for pass_ in PASSES.values() for step in pass_.steps if not step.is_default)

@@ -6,10 +6,10 @@ import random
 import numpy as np
 import pytest
 
-from optimizer.options import Options
-from optimizer.runtime import open_session
-from optimizer.tuning.candidates import CANDIDATES
 from tests.models import optimize_unchecked, parse
+from zoosmith.optimizer.options import Options
+from zoosmith.optimizer.runtime.sessions import open_session
+from zoosmith.optimizer.tuning.candidates import CANDIDATES
 
 SEEDS = range(*map(int, os.environ.get("ZOOSMITH_TEST_SEEDS", "0:60").split(":")))
 CHANNELS = (1, 3, 6, 12, 16, 24, 32, 48, 128)

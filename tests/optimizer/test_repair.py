@@ -8,14 +8,14 @@ import onnx
 import onnx.parser
 import pytest
 
-from optimizer import pipeline
-from optimizer.errors import ModelError
-from optimizer.ir.tensor import derive
-from optimizer.options import Checks, Options
-from optimizer.rewrite import rule, sweep
-from optimizer.standalone import optimize_file
-from optimizer.verify import verify
 from tests.models import parse
+from zoosmith.optimizer.driver import pipeline
+from zoosmith.optimizer.driver.standalone import optimize_file
+from zoosmith.optimizer.errors import ModelError
+from zoosmith.optimizer.ir.tensor import derive
+from zoosmith.optimizer.options import Checks, Options
+from zoosmith.optimizer.rewrite import rule, sweep
+from zoosmith.optimizer.verify import verify
 
 MODEL = """(float[n, 4] x) => (float[n, 4] y) {
     same = Identity(x)  p = MatMul(same, w)  c = Cos(p)  a = Abs(c)  t = Tan(a)  s = Sinh(t)  q = MatMul(s, w)  y = Atan(q)

@@ -22,7 +22,7 @@ def saboteur(_product_with_saboteur, monkeypatch):
     """Commands now run a copy of the product that has one more pass, whose file this is."""
     monkeypatch.setenv("PYTHONPATH", str(_product_with_saboteur))
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
-    file = _product_with_saboteur / "optimizer" / "passes" / "saboteur.py"
+    file = _product_with_saboteur / "zoosmith" / "optimizer" / "passes" / "saboteur.py"
     text = file.read_text()
     yield file
     file.write_text(text)

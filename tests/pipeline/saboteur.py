@@ -2,8 +2,8 @@
 
 import ctypes
 
-from optimizer.ir.tensor import derive
-from optimizer.rewrite import rule
+from zoosmith.optimizer.ir.tensor import derive
+from zoosmith.optimizer.rewrite import rule
 
 
 @rule("Sin")

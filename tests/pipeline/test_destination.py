@@ -5,8 +5,8 @@ import json
 import onnx
 import pytest
 
-from infra.errors import StorageError, UsageError
 from tests.pipeline.zoos import cached, finish, models_in, statuses, value_of, write_model
+from zoosmith.infra.errors import StorageError, UsageError
 
 pytestmark = [pytest.mark.xdist_group("prefect"), pytest.mark.usefixtures("prefect")]
 
@@ -104,7 +104,7 @@ def test_an_unverified_model_is_published_only_without_verification(site, monkey
     assert statuses(withheld) == {"m.onnx": "unverified"} and withheld["models"]["m.onnx"]["error"]
     assert not site.out.exists()
     assert cached(site.run()) == {"m.onnx"}
-    monkeypatch.setattr("tasks.discover._BAD_NEWS_SECONDS", 0)
+    monkeypatch.setattr("zoosmith.tasks.discover._FAILURE_CACHE_SECONDS", 0)
     assert not cached(site.run())
 
     published = site.run(verify=False)["models"]["m.onnx"]
@@ -145,7 +145,7 @@ def test_superseded_data_files_stay_for_a_week(site, bucket, relay, monkeypatch)
     site.run(out=out)
     assert old in bucket.names("out")
 
-    monkeypatch.setattr("tasks.tidy.GRACE_SECONDS", 0)
+    monkeypatch.setattr("zoosmith.tasks.tidy.GRACE_SECONDS", 0)
     relay.meddle = lambda method, path: 403 if method == "DELETE" else None
     (warning,) = site.run(out=out)["warnings"]
     assert "cannot delete" in warning
@@ -161,7 +161,7 @@ def test_names_too_long_for_a_data_files_suffix(site, monkeypatch):
         write_model(site.zoo / name, 1, data_file="m.data")
     site.run()
     write_model(site.zoo / second, 2, data_file="other.data")
-    monkeypatch.setattr("tasks.tidy.GRACE_SECONDS", -1)
+    monkeypatch.setattr("zoosmith.tasks.tidy.GRACE_SECONDS", -1)
     site.run()
     assert len(list(site.out.rglob("*.data"))) == 3
     site.run()
@@ -238,13 +238,13 @@ def test_a_result_that_is_slower_than_its_original_is_not_published(site, sabote
 
 
 def test_a_result_for_another_runtime_never_stands_in():
-    from infra.config import ModelConfig
-    from tasks.job import Job, Source
-    from tasks.workshop.publishing import origin_of
+    from zoosmith.tasks.worker.publishing import origin_of
+    from zoosmith.tasks.zoo.config import ModelConfig
+    from zoosmith.tasks.zoo.job import FetchedModel, Job
 
     def origin(**config):
         job = Job(source="zoo", destination="out", name="m.onnx", samples=[], config=ModelConfig(**config))
-        return origin_of(job, Source("digest", {}, {}, 0, {}))
+        return origin_of(job, FetchedModel("digest", {}, {}, 0, {}))
 
     assert origin(skip=["fold_constants"]) == origin()
     assert (

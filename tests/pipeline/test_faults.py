@@ -186,7 +186,7 @@ def test_the_cache_keeps_to_its_limit_by_itself(site, monkeypatch):
 def test_a_prefect_server_that_is_too_busy_to_create_runs_fails_no_model(site, prefect_environment, monkeypatch):
     from prefect.settings import temporary_settings
 
-    from flows import starting
+    from zoosmith.infra.prefect import starting
 
     write_model(site.zoo / "m.onnx")
     refusals = {"/api/task_runs/": iter([503] * 8), "/api/flow_runs/": iter([503] * 8)}  # Prefect's client bears 5

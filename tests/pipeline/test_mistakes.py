@@ -128,15 +128,15 @@ def test_ctrl_c_inside_pydantic_is_no_traceback(site, monkeypatch):
         def serialize(self):
             raise KeyboardInterrupt
 
-    monkeypatch.setattr("infra.settings.Settings.read", Interrupted().model_dump)
+    monkeypatch.setattr("zoosmith.infra.settings.Settings.read", Interrupted().model_dump)
     result = CliRunner().invoke(main, "run zoo -o out", catch_exceptions=False)
     assert (result.exit_code, result.output.strip()) == (1, "Aborted!")
 
 
 def test_a_models_error_holds_no_password():
-    from flows.model import failure
-    from infra.config import ModelConfig
-    from tasks.job import Job
+    from zoosmith.flows.model import failure
+    from zoosmith.tasks.zoo.config import ModelConfig
+    from zoosmith.tasks.zoo.job import Job
 
     job = Job(source="zoo", destination="out", name="m.onnx", samples=[], config=ModelConfig())
     assert failure(job, OSError("cannot reach http://me:hunter2@host/")).error == "cannot reach http://***@host/"

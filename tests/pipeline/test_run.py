@@ -8,11 +8,11 @@ import numpy as np
 import onnx
 import pytest
 
-from optimizer.pipeline import PASSES
 from tests.models import parse
 from tests.pipeline.zoos import cached, models_in, settled_runs, statuses, value_of, write_model
 from tests.services import on_every_s3
 from zoosmith.demo import write_demo_zoo
+from zoosmith.optimizer.driver.pipeline import PASSES
 
 pytestmark = pytest.mark.xdist_group("prefect")
 
@@ -195,7 +195,7 @@ def test_an_odd_but_ordinary_zoo(site, prefect):
 
 
 def test_the_flows_form_describes_every_parameter():
-    from flows.zoo import optimize_zoo
+    from zoosmith.flows.zoo import optimize_zoo
 
     schema = optimize_zoo.parameters.model_dump_for_openapi()
     fields = schema["properties"] | schema["definitions"]["Overrides"]["properties"]

@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
-from infra.cache import key_of
-from infra.config import ModelConfig
-from infra.errors import UsageError
-from tasks.job import Job, Source
-from tasks.workshop.publishing import origin_of
 from tests.pipeline.zoos import cached, statuses, write_model
 from zoosmith.cli import main
+from zoosmith.infra.cache import key_of
+from zoosmith.infra.errors import UsageError
+from zoosmith.tasks.worker.publishing import origin_of
+from zoosmith.tasks.zoo.config import ModelConfig
+from zoosmith.tasks.zoo.job import FetchedModel, Job
 
 pytestmark = pytest.mark.xdist_group("prefect")
 
@@ -115,7 +115,7 @@ def test_equal_dims_are_an_option_of_the_results(site, prefect):
 
 def test_records_do_not_change_with_options_that_are_not_used():
     job = Job(source="zoo", destination="out", name="m.onnx", samples=[], config=ModelConfig())
-    source = Source("digest", {}, {}, 0, {})
+    source = FetchedModel("digest", {}, {}, 0, {})
     origin = {"target": None, "opset": None, "input_shapes": {}, "verify": True}
     assert origin_of(job, source) == key_of(source.digest, origin)
     others = {"skip", "enable", "threads", "tuning_seconds", "tolerance", "sizes", "custom_op_libraries"}

@@ -12,11 +12,11 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-import optimizer
-from infra.config import Overrides
-from optimizer.runtime import open_session
 from tests.models import parse
 from tests.services import PATIENCE, wait_until
+from zoosmith import optimizer
+from zoosmith.optimizer.runtime.sessions import open_session
+from zoosmith.tasks.zoo.config import Overrides
 
 ZOOSMITH = Path(sys.executable).with_name("zoosmith")
 
@@ -46,16 +46,15 @@ def models_in(folder):
 
 def copy_of_product(folder):
     root = Path(optimizer.__file__).parent.parent
-    for package in ("zoosmith", "flows", "tasks", "optimizer", "infra"):
-        shutil.copytree(root / package, folder / package)
+    shutil.copytree(root, folder := folder / "zoosmith")
     shutil.copy(Path(__file__).with_name("saboteur.py"), folder / "optimizer" / "passes")
-    with open(folder / "optimizer" / "pipeline.py", "a") as pipeline:
+    with open(folder / "optimizer" / "driver" / "pipeline.py", "a") as pipeline:
         pipeline.write(
-            "from optimizer.passes import saboteur\n"
+            "from zoosmith.optimizer.passes import saboteur\n"
             "STAGES = (STAGES[0], once(saboteur), *STAGES[1:])\n"
             "PASSES['saboteur'] = STAGES[1].passes[0]\n"
         )
-    return folder
+    return folder.parent
 
 
 def settled_runs(prefect, flow_run_id, *expected):
@@ -84,8 +83,8 @@ class Site:
 
     def run(self, zoo="zoo", out="out", models=(), replace=False, **options):
         """The JSON of `zoosmith run`, with the models by name."""
-        from flows.summary import Summary
-        from flows.zoo import optimize_zoo
+        from zoosmith.flows.reporting.summary import Summary
+        from zoosmith.flows.zoo import optimize_zoo
 
         overrides = Overrides(**{"measure_latency": False} | options)
         state = optimize_zoo(str(zoo), out and str(out), list(models), overrides, replace, return_state=True)

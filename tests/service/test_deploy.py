@@ -5,12 +5,12 @@ import socket
 
 import pytest
 
-from flows.deployments import plan
-from infra.config import Config
-from infra.errors import UsageError
-from infra.locks import locked
 from tests.pipeline.zoos import Site, value_of, write_model
 from tests.services import PATIENCE, running
+from zoosmith.flows.deployments import plan
+from zoosmith.infra.errors import UsageError
+from zoosmith.infra.process.locks import locked
+from zoosmith.tasks.zoo.config import Config
 
 ZOO = {"source": "zoo", "destination": "out"}
 

@@ -10,11 +10,11 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from infra.locks import locked
 from tests.databases import unavailable
 from tests.pipeline.zoos import value_of, write_model
 from tests.service.harness import SECRET, Service, chat, commit_event, get, hub, post
 from tests.services import wait_until
+from zoosmith.infra.process.locks import locked
 
 pytestmark = pytest.mark.xdist_group("service")
 

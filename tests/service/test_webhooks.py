@@ -11,14 +11,14 @@ import pytest
 from fastapi.testclient import TestClient
 from prefect.states import Crashed
 
-from infra.config import Config
-from infra.history.deliveries import Change, store_changes, unfinished_deliveries
-from infra.settings import Settings
 from tests.pipeline.zoos import write_model
 from tests.service.harness import SECRET, commit_event
 from tests.services import PATIENCE
+from zoosmith.infra.history.deliveries import Change, store_changes, unfinished_deliveries
+from zoosmith.infra.settings import Settings
+from zoosmith.tasks.zoo.config import Config
 from zoosmith.web import create_app
-from zoosmith.webhooks.concern import Concern
+from zoosmith.webhooks.affected_models import AffectedModels
 from zoosmith.webhooks.dispatch import Dispatcher
 from zoosmith.webhooks.routes import LARGEST_BODY, webhook_router
 
@@ -33,9 +33,9 @@ ZOOS = {
 VERSION = {"entity": "model_version", "action": "created", "timestamp": "now", "data": {"name": "a/b", "version": "3"}}
 BEARER = {"Authorization": f"Bearer {SECRET}"}
 RUN_BY_ID = """
-import sys, prefect, prefect.flow_engine, flows.zoo
+import sys, prefect, prefect.flow_engine, zoosmith.flows.zoo
 run = prefect.get_client(sync_client=True).read_flow_run(sys.argv[1])
-prefect.flow_engine.run_flow(flows.zoo.optimize_zoo, run, return_type="state")
+prefect.flow_engine.run_flow(zoosmith.flows.zoo.optimize_zoo, run, return_type="state")
 """
 
 
@@ -138,7 +138,9 @@ def test_a_file_concerns_the_models_that_read_it(bucket, tmp_path):
     (tmp_path / "corrupt.onnx").write_bytes(b"not a model")
     bucket.upload(tmp_path, "zoo")
     zoo = {"source": f"{bucket.url}/zoo", "exclude": ["drafts"]}
-    concern = Concern(Config(zoos={"zoo": zoo}, models={"b.onnx": {"samples": f"{bucket.url}/zoo/shared"}}), "zoo")
+    concern = AffectedModels(
+        Config(zoos={"zoo": zoo}, models={"b.onnx": {"samples": f"{bucket.url}/zoo/shared"}}), "zoo"
+    )
     for file, models in {
         "a.onnx": {"a.onnx"},
         "a.onnx.data": {"a.onnx"},

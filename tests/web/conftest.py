@@ -2,8 +2,8 @@ from dataclasses import replace
 
 import pytest
 
-from infra.history.records import Check, Outcome, Repair
 from tests.nights import MARKUP, failed, night, optimized, timed
+from zoosmith.infra.history.records import Check, ModelRecord, RepairRecord
 
 
 @pytest.fixture
@@ -16,11 +16,11 @@ def eventful(database):
         MARKUP,
         passes=[replace(step, name=f"{MARKUP}{step.name}") for step in plain.passes],
         checks=[Check(MARKUP, True)],
-        repairs=[Repair("fuse", MARKUP, MARKUP, MARKUP)],
+        repairs=[RepairRecord("fuse", MARKUP, MARKUP, MARKUP)],
     )
     others = [
         failed("bad.onnx", MARKUP, checks=[Check("y", False, float("nan"), float("inf"))]),
-        Outcome("gone.onnx", "removed", "stale"),
+        ModelRecord("gone.onnx", "removed", "stale"),
         optimized("once.onnx", publication="withheld"),
         optimized("unchecked.onnx", status="unverified", checks=[], passes=[]),
     ]

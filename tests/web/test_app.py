@@ -7,12 +7,12 @@ import pytest
 from fastapi import APIRouter
 from fastapi.testclient import TestClient
 
-from infra.errors import UsageError
-from infra.history.database import connect
-from infra.history.records import TuningTrial
-from infra.history.runs import recording
-from infra.history.schema import now, runs
 from tests.nights import RUN, failed, night, optimized, states
+from zoosmith.infra.errors import UsageError
+from zoosmith.infra.history.database import connect
+from zoosmith.infra.history.records import TuningTrial
+from zoosmith.infra.history.runs import recording
+from zoosmith.infra.history.schema import now, runs
 from zoosmith.web import Due, create_app
 
 PAGES = ["/", "/models", "/passes", "/regressions"]

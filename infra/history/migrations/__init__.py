@@ -4,7 +4,7 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
-from infra.history.records import HistoryError
+from zoosmith.infra.history.records import HistoryError
 
 VERSION_TABLE = "zoosmith_version"
 _FOLDER = Path(__file__).parent
@@ -27,5 +27,5 @@ def upgrade(connection: sa.Connection) -> None:
     from alembic.config import Config
 
     config = Config(attributes={"connection": connection})
-    config.set_main_option("script_location", "infra.history:migrations")
+    config.set_main_option("script_location", "zoosmith.infra.history:migrations")
     command.upgrade(config, "head")

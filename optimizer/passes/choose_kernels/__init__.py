@@ -1,6 +1,6 @@
 """Compute the same thing with other operators, whose kernels in ONNX Runtime are faster."""
 
-from optimizer.passes.choose_kernels import narrow, operators, winograd
+from zoosmith.optimizer.passes.choose_kernels import narrow, operators, winograd
 
 __all__ = ["narrow", "operators", "winograd"]
 

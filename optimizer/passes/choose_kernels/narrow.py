@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from optimizer.algebra.images import BLOCK, TO_PIXELS, TO_PLANES, is_pointwise, regrouped, size_of
-from optimizer.algebra.reshaping import reshape
-from optimizer.algebra.weights import own_weight
-from optimizer.ir import Node, Value
-from optimizer.ir.dtypes import FLOAT
-from optimizer.ir.operators import RESHAPING
-from optimizer.ir.settings import Window
-from optimizer.rewrite import Builder, op, rule, variables
+from zoosmith.optimizer.algebra.images import BLOCK, TO_PIXELS, TO_PLANES, is_pointwise, regrouped, size_of
+from zoosmith.optimizer.algebra.reshaping import reshape
+from zoosmith.optimizer.algebra.weights import own_weight
+from zoosmith.optimizer.ir import Node, Value
+from zoosmith.optimizer.ir.dtypes import FLOAT
+from zoosmith.optimizer.ir.operators import RESHAPING
+from zoosmith.optimizer.ir.settings import Window
+from zoosmith.optimizer.rewrite import Builder, op, rule, variables
 
 (x,) = variables("x")
 

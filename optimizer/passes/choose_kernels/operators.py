@@ -1,8 +1,8 @@
 """One operator for another."""
 
-from optimizer.ir import Node, Value
-from optimizer.ir.dtypes import FLOAT
-from optimizer.rewrite import Builder, rule, variables
+from zoosmith.optimizer.ir import Node, Value
+from zoosmith.optimizer.ir.dtypes import FLOAT
+from zoosmith.optimizer.rewrite import Builder, rule, variables
 
 (x,) = variables("x")
 

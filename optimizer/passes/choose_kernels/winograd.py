@@ -5,13 +5,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from optimizer.algebra.filtering import Transform, fourier, winograd
-from optimizer.algebra.images import TO_PIXELS, TO_PLANES, fills_blocks, regrouped, size_of
-from optimizer.algebra.weights import own_weight
-from optimizer.ir import Node, Value
-from optimizer.ir.dtypes import FLOAT
-from optimizer.ir.settings import Window
-from optimizer.rewrite import Builder, op, rule, variables
+from zoosmith.optimizer.algebra.filtering import Transform, fourier, winograd
+from zoosmith.optimizer.algebra.images import TO_PIXELS, TO_PLANES, fills_blocks, regrouped, size_of
+from zoosmith.optimizer.algebra.weights import own_weight
+from zoosmith.optimizer.ir import Node, Value
+from zoosmith.optimizer.ir.dtypes import FLOAT
+from zoosmith.optimizer.ir.settings import Window
+from zoosmith.optimizer.rewrite import Builder, op, rule, variables
 
 (x,) = variables("x")
 

@@ -1,6 +1,6 @@
 """Turn the graph back into a model that keeps its contract."""
 
-from optimizer.passes.finish import dimension_names, steps
+from zoosmith.optimizer.passes.finish import dimension_names, steps
 
 __all__ = ["steps", "dimension_names"]  # noqa: RUF022 (the order is that of the sweeps)
 

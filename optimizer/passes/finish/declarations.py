@@ -2,7 +2,7 @@
 
 from onnx import ValueInfoProto, helper
 
-from optimizer.ir import Model, Value
+from zoosmith.optimizer.ir import Model, Value
 
 
 def declare_pinned_sizes(model: Model) -> None:

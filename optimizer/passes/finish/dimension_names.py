@@ -2,7 +2,7 @@
 
 from onnx import helper
 
-from optimizer.rewrite import Rewriter, sweep
+from zoosmith.optimizer.rewrite import Rewriter, sweep
 
 
 @sweep(default=False)

@@ -2,8 +2,8 @@
 
 import itertools
 
-from optimizer.ir import Graph, Value
-from optimizer.rewrite import Builder, Rewriter
+from zoosmith.optimizer.ir import Graph, Value
+from zoosmith.optimizer.rewrite import Builder, Rewriter
 
 
 def name_outputs(rewriter: Rewriter) -> None:

@@ -1,11 +1,11 @@
 """The order in which a model is finished."""
 
-from optimizer.annotations import QuantizationAnnotations
-from optimizer.passes.finish.declarations import annotate_widths_for_attention, declare_pinned_sizes
-from optimizer.passes.finish.outputs import name_outputs
-from optimizer.passes.finish.upgrades import mark_upgraded_nodes
-from optimizer.passes.finish.wrong_shapes import reconcile_declared_shapes
-from optimizer.rewrite import Rewriter, sweep
+from zoosmith.optimizer.ir.annotations import QuantizationAnnotations
+from zoosmith.optimizer.passes.finish.declarations import annotate_widths_for_attention, declare_pinned_sizes
+from zoosmith.optimizer.passes.finish.outputs import name_outputs
+from zoosmith.optimizer.passes.finish.upgrades import mark_upgraded_nodes
+from zoosmith.optimizer.passes.finish.wrong_shapes import reconcile_declared_shapes
+from zoosmith.optimizer.rewrite import Rewriter, sweep
 
 
 @sweep

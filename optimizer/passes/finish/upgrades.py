@@ -1,8 +1,8 @@
 """Note on each upgraded node what it was."""
 
-from optimizer.files.encode import encode_alone
-from optimizer.ir import Model, Node
-from optimizer.ir.signature import signature
+from zoosmith.optimizer.files.encode import encode_alone
+from zoosmith.optimizer.ir import Model, Node
+from zoosmith.optimizer.ir.signature import signature
 
 _IR_WITH_NODE_METADATA = 10
 

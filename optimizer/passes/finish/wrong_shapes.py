@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 from onnx import GraphProto, TensorProto, TypeProto, ValueInfoProto, checker, shape_inference
 
-from optimizer.files.encode import embed, encode
-from optimizer.files.inline import inline_tensors
-from optimizer.hidden_shapes import can_hide_shape, hide_shape
-from optimizer.ir import Graph, Model, Tensor, Value
-from optimizer.rewrite import Rewriter
-from optimizer.shapes.facts import PartialShape, declared
+from zoosmith.optimizer.files.encode import embed, encode
+from zoosmith.optimizer.files.inline import inline_tensors
+from zoosmith.optimizer.ir import Graph, Model, Tensor, Value
+from zoosmith.optimizer.rewrite import Rewriter
+from zoosmith.optimizer.rewrite.hidden_shapes import can_hide_shape, hide_shape
+from zoosmith.optimizer.shapes.facts import PartialShape, declared
 
 
 class _Declared(NamedTuple):

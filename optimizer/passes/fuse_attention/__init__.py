@@ -1,5 +1,5 @@
 """Put Attention and RotaryEmbedding in the place of the operators that they are spelled out with."""
 
-from optimizer.passes.fuse_attention import heads, rotary, scores
+from zoosmith.optimizer.passes.fuse_attention import heads, rotary, scores
 
 __all__ = ["heads", "rotary", "scores"]

@@ -1,12 +1,12 @@
 """What Attention does by itself: sharing key heads among queries, and splitting and joining heads."""
 
-from optimizer.algebra.reshaping import reshape
-from optimizer.algebra.slicing import build_slice
-from optimizer.errors import NotKnown
-from optimizer.ir import Node, Value, dims
-from optimizer.ir.dtypes import FLOAT, SINGLE_OR_HALF
-from optimizer.ir.settings import Cut, permutation
-from optimizer.rewrite import Builder, constant, op, rule, variables
+from zoosmith.optimizer.algebra.reshaping import reshape
+from zoosmith.optimizer.algebra.slicing import build_slice
+from zoosmith.optimizer.errors import NotKnown
+from zoosmith.optimizer.ir import Node, Value, dims
+from zoosmith.optimizer.ir.dtypes import FLOAT, SINGLE_OR_HALF
+from zoosmith.optimizer.ir.settings import Cut, permutation
+from zoosmith.optimizer.rewrite import Builder, constant, op, rule, variables
 
 query, key, value, stacked = variables("query key value stacked")
 

@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
-from optimizer.algebra.broadcasting import is_uniformly, uniform_entry
-from optimizer.algebra.counting import counting_axis
-from optimizer.algebra.views import VIEWS
-from optimizer.errors import NotKnown
-from optimizer.ir import Array, Value, dims
-from optimizer.ir.dtypes import BOOL
-from optimizer.ir.settings import slice_cuts
+from zoosmith.optimizer.algebra.broadcasting import is_uniformly, uniform_entry
+from zoosmith.optimizer.algebra.counting import counting_axis
+from zoosmith.optimizer.algebra.views import VIEWS
+from zoosmith.optimizer.errors import NotKnown
+from zoosmith.optimizer.ir import Array, Value, dims
+from zoosmith.optimizer.ir.dtypes import BOOL
+from zoosmith.optimizer.ir.settings import slice_cuts
 
 _DEPTH = 8
 _SILENCING = -1e30  # beside this, no score counts; a mere -1e4 can be outweighed

@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from optimizer.algebra.broadcasting import shape_fits
-from optimizer.algebra.reshaping import reshape
-from optimizer.algebra.slicing import build_slice, piece_of
-from optimizer.errors import NotKnown
-from optimizer.ir import Node, Value
-from optimizer.ir.dtypes import FLOAT
-from optimizer.ir.operators import RESHAPING, UNARY
-from optimizer.ir.settings import Cut
-from optimizer.rewrite import Builder, op, rule, variables
+from zoosmith.optimizer.algebra.broadcasting import shape_fits
+from zoosmith.optimizer.algebra.reshaping import reshape
+from zoosmith.optimizer.algebra.slicing import build_slice, piece_of
+from zoosmith.optimizer.errors import NotKnown
+from zoosmith.optimizer.ir import Node, Value
+from zoosmith.optimizer.ir.dtypes import FLOAT
+from zoosmith.optimizer.ir.operators import RESHAPING, UNARY
+from zoosmith.optimizer.ir.settings import Cut
+from zoosmith.optimizer.rewrite import Builder, op, rule, variables
 
 x, first, second, cos, sin = variables("x first second cos sin")
 _DEPTH = 8

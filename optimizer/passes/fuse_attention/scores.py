@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from optimizer.algebra.affine import as_affine
-from optimizer.algebra.broadcasting import uniform_entry
-from optimizer.errors import NotKnown
-from optimizer.ir import Node, Value
-from optimizer.ir.dtypes import FLOAT
-from optimizer.ir.settings import einsum_terms
-from optimizer.passes.fuse_attention.masks import covers, is_causal, is_silencing, lowest_entry
-from optimizer.rewrite import Builder, op, rule, variables
+from zoosmith.optimizer.algebra.affine import as_affine
+from zoosmith.optimizer.algebra.broadcasting import uniform_entry
+from zoosmith.optimizer.errors import NotKnown
+from zoosmith.optimizer.ir import Node, Value
+from zoosmith.optimizer.ir.dtypes import FLOAT
+from zoosmith.optimizer.ir.settings import einsum_terms
+from zoosmith.optimizer.passes.fuse_attention.masks import covers, is_causal, is_silencing, lowest_entry
+from zoosmith.optimizer.rewrite import Builder, op, rule, variables
 
 logits, value = variables("logits value")
 

@@ -1,5 +1,5 @@
 """Fold scales, biases, BatchNormalization and padding into the linear operators beside them."""
 
-from optimizer.passes.fuse_linear import composing, following, lookups, padding, preceding, products
+from zoosmith.optimizer.passes.fuse_linear import composing, following, lookups, padding, preceding, products
 
 __all__ = ["composing", "following", "lookups", "padding", "preceding", "products"]

@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
-from optimizer.algebra.images import is_pointwise
-from optimizer.algebra.precision import require_small_shifts
-from optimizer.algebra.weights import bias_of, own_weight, stored
-from optimizer.ir import Node, Value
-from optimizer.ir.dtypes import DOUBLE, FLOAT
-from optimizer.ir.settings import Window
-from optimizer.rewrite import Builder, op, rule, variables
+from zoosmith.optimizer.algebra.images import is_pointwise
+from zoosmith.optimizer.algebra.precision import require_small_shifts
+from zoosmith.optimizer.algebra.weights import bias_of, own_weight, stored
+from zoosmith.optimizer.ir import Node, Value
+from zoosmith.optimizer.ir.dtypes import DOUBLE, FLOAT
+from zoosmith.optimizer.ir.settings import Window
+from zoosmith.optimizer.rewrite import Builder, op, rule, variables
 
 (x,) = variables("x")
 _MOST_ENTRIES = 1 << 20  # the weights are multiplied in memory

@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from optimizer.algebra.affine import AFFINE_OPS, Affine, as_affine
-from optimizer.algebra.broadcasting import shape_fits
-from optimizer.algebra.precision import require_small_shifts
-from optimizer.algebra.views import VIEWS
-from optimizer.algebra.weights import bias_of, own_weight, per_group, per_row, scaled, stored
-from optimizer.errors import NotKnown
-from optimizer.ir import Array, Node, Value, dtypes
-from optimizer.ir.settings import permutation
-from optimizer.rewrite import Builder, rule
+from zoosmith.optimizer.algebra.affine import AFFINE_OPS, Affine, as_affine
+from zoosmith.optimizer.algebra.broadcasting import shape_fits
+from zoosmith.optimizer.algebra.precision import require_small_shifts
+from zoosmith.optimizer.algebra.views import VIEWS
+from zoosmith.optimizer.algebra.weights import bias_of, own_weight, per_group, per_row, scaled, stored
+from zoosmith.optimizer.errors import NotKnown
+from zoosmith.optimizer.ir import Array, Node, Value, dtypes
+from zoosmith.optimizer.ir.settings import permutation
+from zoosmith.optimizer.rewrite import Builder, rule
 
 _FARTHEST = 12
 _CHANNEL_NORMS = ("BatchNormalization", "GroupNormalization", "InstanceNormalization")

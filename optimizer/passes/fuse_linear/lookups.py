@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from optimizer.algebra.counting import counting_axis
-from optimizer.algebra.reshaping import reshape
-from optimizer.algebra.weights import own_weight
-from optimizer.errors import NotKnown
-from optimizer.ir import Node, Value, dtypes
-from optimizer.ir.operators import ELEMENTWISE
-from optimizer.rewrite import Builder, constants, op, rule, variables
+from zoosmith.optimizer.algebra.counting import counting_axis
+from zoosmith.optimizer.algebra.reshaping import reshape
+from zoosmith.optimizer.algebra.weights import own_weight
+from zoosmith.optimizer.errors import NotKnown
+from zoosmith.optimizer.ir import Node, Value, dtypes
+from zoosmith.optimizer.ir.operators import ELEMENTWISE
+from zoosmith.optimizer.rewrite import Builder, constants, op, rule, variables
 
 EXACT = True
 

@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from optimizer.algebra.images import has_pixels
-from optimizer.errors import NotKnown
-from optimizer.ir import Node, Value
-from optimizer.ir.settings import Window, pad_amounts
-from optimizer.rewrite import Builder, op, rule, variables
+from zoosmith.optimizer.algebra.images import has_pixels
+from zoosmith.optimizer.errors import NotKnown
+from zoosmith.optimizer.ir import Node, Value
+from zoosmith.optimizer.ir.settings import Window, pad_amounts
+from zoosmith.optimizer.rewrite import Builder, op, rule, variables
 
 EXACT = True
 

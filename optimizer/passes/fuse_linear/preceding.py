@@ -5,15 +5,15 @@ from collections.abc import Callable
 
 import numpy as np
 
-from optimizer.algebra.affine import AFFINE_OPS, Affine, as_affine
-from optimizer.algebra.idioms import is_fused_by_runtimes
-from optimizer.algebra.precision import require_small_shifts
-from optimizer.algebra.views import inverse
-from optimizer.algebra.weights import bias_of, own_weight, per_group, per_row, scaled, stored
-from optimizer.errors import NotKnown
-from optimizer.ir import Node, Value, dtypes
-from optimizer.ir.settings import Window, permutation
-from optimizer.rewrite import ANY, Builder, constant, op, rule, variables
+from zoosmith.optimizer.algebra.affine import AFFINE_OPS, Affine, as_affine
+from zoosmith.optimizer.algebra.idioms import is_fused_by_runtimes
+from zoosmith.optimizer.algebra.precision import require_small_shifts
+from zoosmith.optimizer.algebra.views import inverse
+from zoosmith.optimizer.algebra.weights import bias_of, own_weight, per_group, per_row, scaled, stored
+from zoosmith.optimizer.errors import NotKnown
+from zoosmith.optimizer.ir import Node, Value, dtypes
+from zoosmith.optimizer.ir.settings import Window, permutation
+from zoosmith.optimizer.rewrite import ANY, Builder, constant, op, rule, variables
 
 (x,) = variables("x")
 

@@ -1,13 +1,13 @@
 """The shortest way of writing a matrix product with its bias."""
 
-from optimizer.algebra.broadcasting import fits_into
-from optimizer.algebra.reshaping import Target, reshape
-from optimizer.algebra.weights import own_weight
-from optimizer.ir import Node, Value, dims
-from optimizer.ir.dtypes import FLOATS
-from optimizer.ir.operators import RESHAPING
-from optimizer.ir.settings import permutation
-from optimizer.rewrite import Builder, op, rule, variables
+from zoosmith.optimizer.algebra.broadcasting import fits_into
+from zoosmith.optimizer.algebra.reshaping import Target, reshape
+from zoosmith.optimizer.algebra.weights import own_weight
+from zoosmith.optimizer.ir import Node, Value, dims
+from zoosmith.optimizer.ir.dtypes import FLOATS
+from zoosmith.optimizer.ir.operators import RESHAPING
+from zoosmith.optimizer.ir.settings import permutation
+from zoosmith.optimizer.rewrite import Builder, op, rule, variables
 
 a, b, c = variables("a b c")
 

@@ -1,6 +1,6 @@
 """Put the nodes of local functions and of decided Ifs where they are used, so that other rules see through them."""
 
-from optimizer.passes.inline_bodies import branches, functions
+from zoosmith.optimizer.passes.inline_bodies import branches, functions
 
 __all__ = ["branches", "functions"]
 

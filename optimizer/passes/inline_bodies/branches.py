@@ -2,9 +2,9 @@
 
 from functools import partial
 
-from optimizer.ir import Graph, Model, Node, Value
-from optimizer.rewrite import Builder, Rewriter, op, rule, sweep, variables
-from optimizer.shapes import cannot_run, infer
+from zoosmith.optimizer.ir import Graph, Model, Node, Value
+from zoosmith.optimizer.rewrite import Builder, Rewriter, op, rule, sweep, variables
+from zoosmith.optimizer.shapes import cannot_run, infer
 
 (condition,) = variables("condition")
 

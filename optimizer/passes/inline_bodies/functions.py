@@ -4,12 +4,12 @@ from typing import Any
 
 from onnx import AttributeProto, GraphProto, helper
 
-from optimizer.errors import ModelError
-from optimizer.ir import Function, Graph, Model, Node, Value
-from optimizer.ir.signature import plain_attribute, signature
-from optimizer.ir.tensor import InlineTensor
-from optimizer.limits import MAX_NESTING, check_node_count
-from optimizer.rewrite import Builder, Rewriter, sweep
+from zoosmith.optimizer.errors import ModelError
+from zoosmith.optimizer.ir import Function, Graph, Model, Node, Value
+from zoosmith.optimizer.ir.limits import MAX_NESTING, check_node_count
+from zoosmith.optimizer.ir.signature import plain_attribute, signature
+from zoosmith.optimizer.ir.tensor import InlineTensor
+from zoosmith.optimizer.rewrite import Builder, Rewriter, sweep
 
 # A runtime with a kernel for one of these uses it, and not the function that the model gives as a fallback.
 _RUNTIME_DOMAINS = frozenset({"", "ai.onnx", "ai.onnx.ml", "com.microsoft"})

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from optimizer.algebra.broadcasting import fits_into
-from optimizer.errors import NotKnown
-from optimizer.ir import Node, Value, dtypes
-from optimizer.rewrite import Builder, op, rule, variables
+from zoosmith.optimizer.algebra.broadcasting import fits_into
+from zoosmith.optimizer.errors import NotKnown
+from zoosmith.optimizer.ir import Node, Value, dtypes
+from zoosmith.optimizer.rewrite import Builder, op, rule, variables
 
 EXACT = True
 

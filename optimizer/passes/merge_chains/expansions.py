@@ -1,10 +1,10 @@
 """Expand and ConstantOfShape, among operators that broadcast by themselves."""
 
-from optimizer.algebra.broadcasting import shape_fits, uniform_entry
-from optimizer.ir import Node, Value, dtypes
-from optimizer.ir.operators import BROADCASTING, UNARY
-from optimizer.rewrite import Builder, constants, op, rule, variables
-from optimizer.shapes.layout import broadcast_shapes
+from zoosmith.optimizer.algebra.broadcasting import shape_fits, uniform_entry
+from zoosmith.optimizer.ir import Node, Value, dtypes
+from zoosmith.optimizer.ir.operators import BROADCASTING, UNARY
+from zoosmith.optimizer.rewrite import Builder, constants, op, rule, variables
+from zoosmith.optimizer.shapes.layout import broadcast_shapes
 
 EXACT = True
 

@@ -7,11 +7,11 @@ from itertools import groupby, pairwise
 
 import numpy as np
 
-from optimizer.algebra.slicing import build_slice, cut_of, effective_cuts, piece_of, single_cut
-from optimizer.errors import NotKnown
-from optimizer.ir import Dim, Graph, Node, Value, dims
-from optimizer.ir.settings import Cut, axes_of, pad_amounts, permutation
-from optimizer.rewrite import Builder, Rewriter, constant, op, rule, sweep, variables
+from zoosmith.optimizer.algebra.slicing import build_slice, cut_of, effective_cuts, piece_of, single_cut
+from zoosmith.optimizer.errors import NotKnown
+from zoosmith.optimizer.ir import Dim, Graph, Node, Value, dims
+from zoosmith.optimizer.ir.settings import Cut, axes_of, pad_amounts, permutation
+from zoosmith.optimizer.rewrite import Builder, Rewriter, constant, op, rule, sweep, variables
 
 EXACT = True
 

@@ -2,12 +2,12 @@
 
 import math
 
-from optimizer.algebra.broadcasting import fits_into, is_uniformly
-from optimizer.errors import NotKnown
-from optimizer.ir import Node, Value, dtypes
-from optimizer.ir.operators import ELEMENTWISE, REDUCTIONS, RESHAPING
-from optimizer.ir.settings import permutation, reduced_axes, reduced_shape
-from optimizer.rewrite import Builder, constant, op, rule, variables
+from zoosmith.optimizer.algebra.broadcasting import fits_into, is_uniformly
+from zoosmith.optimizer.errors import NotKnown
+from zoosmith.optimizer.ir import Node, Value, dtypes
+from zoosmith.optimizer.ir.operators import ELEMENTWISE, REDUCTIONS, RESHAPING
+from zoosmith.optimizer.ir.settings import permutation, reduced_axes, reduced_shape
+from zoosmith.optimizer.rewrite import Builder, constant, op, rule, variables
 
 (x,) = variables("x")
 scale = constant("scale")

@@ -4,14 +4,14 @@ import itertools
 from collections.abc import Iterator
 from contextlib import suppress
 
-from optimizer.algebra import views
-from optimizer.algebra.reshaping import Target, reshape
-from optimizer.algebra.views import VIEWS, Plan
-from optimizer.errors import NotKnown
-from optimizer.ir import Node, Value
-from optimizer.ir.operators import ELEMENTWISE, RESHAPING, UNARY
-from optimizer.ir.settings import permutation
-from optimizer.rewrite import Builder, op, rule, variables
+from zoosmith.optimizer.algebra import views
+from zoosmith.optimizer.algebra.reshaping import Target, reshape
+from zoosmith.optimizer.algebra.views import VIEWS, ViewPlan
+from zoosmith.optimizer.errors import NotKnown
+from zoosmith.optimizer.ir import Node, Value
+from zoosmith.optimizer.ir.operators import ELEMENTWISE, RESHAPING, UNARY
+from zoosmith.optimizer.ir.settings import permutation
+from zoosmith.optimizer.rewrite import Builder, op, rule, variables
 
 EXACT = True
 
@@ -66,7 +66,7 @@ def _is_better(new: Cost, old: Cost, affordable: Cost) -> bool:
     return new != old and new[0] <= affordable[0] and new[1] <= affordable[1]
 
 
-def _plans(chain: list[Node]) -> Iterator[Plan | None]:
+def _plans(chain: list[Node]) -> Iterator[ViewPlan | None]:
     """None stands for a reshape alone."""
     with suppress(NotKnown):
         source, result = chain[0][0], chain[-1].output.shape
@@ -87,14 +87,14 @@ def _count(nodes: list[Node]) -> Cost:
     return len(nodes), sum(node.op == "Transpose" for node in nodes)
 
 
-def _cost(plan: Plan | None, chain: list[Node]) -> Cost:
+def _cost(plan: ViewPlan | None, chain: list[Node]) -> Cost:
     source, result = chain[0][0].dims, chain[-1].output.dims
     if plan is None:
         return int(source != result), 0
     return 1 + (plan.shape != source) + (plan.result != result), 1
 
 
-def _write(build: Builder, plan: Plan | None, chain: list[Node], target: Target) -> Value:
+def _write(build: Builder, plan: ViewPlan | None, chain: list[Node], target: Target) -> Value:
     value = chain[0][0]
     if plan is not None:
         value = build.Transpose(reshape(build, value, plan.shape, *chain, up_to=target), perm=plan.perm)

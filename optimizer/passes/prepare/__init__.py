@@ -1,6 +1,6 @@
 """Bring a model into the form that rules rely on."""
 
-from optimizer.passes.prepare import normal_form, weights
+from zoosmith.optimizer.passes.prepare import normal_form, weights
 
 __all__ = ["normal_form", "weights"]
 

@@ -3,17 +3,17 @@
 import re
 from collections.abc import Iterator
 
-from optimizer.annotations import QuantizationAnnotations
-from optimizer.errors import ModelError
-from optimizer.hidden_shapes import reveal_shapes
-from optimizer.ir import Graph, Model, Node, Value
-from optimizer.ir.constants import constant_data
-from optimizer.ir.model import NAME_MARK
-from optimizer.ir.provenance import Original
-from optimizer.ir.signature import signature
-from optimizer.rewrite import Rewriter, sweep
-from optimizer.shapes.facts import declared, learn
-from optimizer.shapes.inputs import shape_inputs, tied_axes
+from zoosmith.optimizer.errors import ModelError
+from zoosmith.optimizer.ir import Graph, Model, Node, Value
+from zoosmith.optimizer.ir.annotations import QuantizationAnnotations
+from zoosmith.optimizer.ir.constants import constant_data
+from zoosmith.optimizer.ir.model import NAME_MARK
+from zoosmith.optimizer.ir.provenance import SourceNode
+from zoosmith.optimizer.ir.signature import signature
+from zoosmith.optimizer.rewrite import Rewriter, sweep
+from zoosmith.optimizer.rewrite.hidden_shapes import reveal_shapes
+from zoosmith.optimizer.shapes.facts import declared, learn
+from zoosmith.optimizer.shapes.inputs import shape_inputs, tied_axes
 
 _OUR_NAME = re.compile(rf"{NAME_MARK}(\d{{1,12}})$", re.MULTILINE)
 
@@ -25,7 +25,7 @@ def prepare(rewriter: Rewriter) -> None:
     if model.shell.training_info:
         raise ModelError("the model holds a training graph, which refers to values that optimizing would remove")
     nodes = sorted((node for graph in model.graphs() for node in graph.nodes), key=lambda node: node.id)
-    model.provenance.originals = [Original(node.known_as, node.op, node.opset) for node in nodes]
+    model.provenance.originals = [SourceNode(node.known_as, node.op, node.opset) for node in nodes]
     if model.shell.ir_version < 4:
         _stop_listing_initializers_as_inputs(model)
     hiding = reveal_shapes(model)

@@ -5,9 +5,9 @@ from collections.abc import Callable, Hashable, Iterable
 
 import xxhash
 
-from optimizer.ir import Tensor, Value
-from optimizer.ir.tensor import StoredTensor
-from optimizer.rewrite import Rewriter, sweep
+from zoosmith.optimizer.ir import Tensor, Value
+from zoosmith.optimizer.ir.tensor import StoredTensor
+from zoosmith.optimizer.rewrite import Rewriter, sweep
 
 _SAMPLE_BYTES = 256
 

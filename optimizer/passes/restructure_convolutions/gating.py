@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from optimizer.algebra.images import cropped, is_pointwise, regrouped, repetition, size_of
-from optimizer.algebra.weights import own_weight
-from optimizer.ir import Node, Value
-from optimizer.ir.dtypes import FLOAT
-from optimizer.ir.settings import Window
-from optimizer.rewrite import Builder, constant, op, rule, variables
+from zoosmith.optimizer.algebra.images import cropped, is_pointwise, regrouped, repetition, size_of
+from zoosmith.optimizer.algebra.weights import own_weight
+from zoosmith.optimizer.ir import Node, Value
+from zoosmith.optimizer.ir.dtypes import FLOAT
+from zoosmith.optimizer.ir.settings import Window
+from zoosmith.optimizer.rewrite import Builder, constant, op, rule, variables
 
 x, gate, matrix = variables("x gate matrix")
 _CONVOLVED = op.Conv(x, constant("weight"))

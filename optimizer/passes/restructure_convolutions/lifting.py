@@ -1,11 +1,11 @@
 """One-dimensional convolutions as images of one row."""
 
-from optimizer.algebra.weights import own_weight
-from optimizer.ir import Node, Value
-from optimizer.ir.dtypes import FLOAT
-from optimizer.ir.operators import ELEMENTWISE, RESHAPING
-from optimizer.ir.settings import Window
-from optimizer.rewrite import Builder, rule
+from zoosmith.optimizer.algebra.weights import own_weight
+from zoosmith.optimizer.ir import Node, Value
+from zoosmith.optimizer.ir.dtypes import FLOAT
+from zoosmith.optimizer.ir.operators import ELEMENTWISE, RESHAPING
+from zoosmith.optimizer.ir.settings import Window
+from zoosmith.optimizer.rewrite import Builder, rule
 
 
 @rule("Conv", "ConvTranspose", dtypes={FLOAT}, default=False)

@@ -5,13 +5,21 @@ Each position within a block of output pixels is a phase, and takes its own set 
 
 import numpy as np
 
-from optimizer.algebra.images import TO_PIXELS, TO_PLANES, cropped, is_pointwise, regrouped, repetition, size_of
-from optimizer.algebra.weights import own_weight
-from optimizer.ir import Array, Node, Value
-from optimizer.ir.dtypes import FLOAT
-from optimizer.ir.operators import UNARY
-from optimizer.ir.settings import Window
-from optimizer.rewrite import Builder, op, rule, variables
+from zoosmith.optimizer.algebra.images import (
+    TO_PIXELS,
+    TO_PLANES,
+    cropped,
+    is_pointwise,
+    regrouped,
+    repetition,
+    size_of,
+)
+from zoosmith.optimizer.algebra.weights import own_weight
+from zoosmith.optimizer.ir import Array, Node, Value
+from zoosmith.optimizer.ir.dtypes import FLOAT
+from zoosmith.optimizer.ir.operators import UNARY
+from zoosmith.optimizer.ir.settings import Window
+from zoosmith.optimizer.rewrite import Builder, op, rule, variables
 
 (x,) = variables("x")
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from optimizer.evaluate.kernels import MOVING
-from optimizer.ir import Dim, Graph, Node, Value, dtypes
-from optimizer.rewrite import Builder, Rewriter, sweep
+from zoosmith.optimizer.evaluate.kernels import MOVING
+from zoosmith.optimizer.ir import Dim, Graph, Node, Value, dtypes
+from zoosmith.optimizer.rewrite import Builder, Rewriter, sweep
 
 _PLUMBING = {*MOVING, "Cast", "Shape", "Where"}
 _ENOUGH_FREED = 16

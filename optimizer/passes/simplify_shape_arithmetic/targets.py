@@ -1,9 +1,9 @@
 """Computed operands that need not be computed."""
 
-from optimizer.algebra.counting import counting_axis
-from optimizer.algebra.reshaping import constant_target, never_zero, reshape
-from optimizer.ir import Node, Value
-from optimizer.rewrite import Builder, op, rule, variables
+from zoosmith.optimizer.algebra.counting import counting_axis
+from zoosmith.optimizer.algebra.reshaping import constant_target, never_zero, reshape
+from zoosmith.optimizer.ir import Node, Value
+from zoosmith.optimizer.rewrite import Builder, op, rule, variables
 
 (x,) = variables("x")
 

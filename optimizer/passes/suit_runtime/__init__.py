@@ -1,6 +1,6 @@
 """Last touches that steer ONNX Runtime's own optimizer, and that our other rules would undo."""
 
-from optimizer.passes.suit_runtime import channels, layout, products, residuals
+from zoosmith.optimizer.passes.suit_runtime import channels, layout, products, residuals
 
 __all__ = ["channels", "layout", "products", "residuals"]
 

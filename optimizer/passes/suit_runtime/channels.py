@@ -4,13 +4,13 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from optimizer.algebra.images import BLOCK
-from optimizer.errors import NotKnown
-from optimizer.ir import Array, Node, Value
-from optimizer.ir.dtypes import FLOAT
-from optimizer.ir.settings import Window
-from optimizer.rewrite import Builder, Rewriter, sweep
-from optimizer.shapes.resize import resize_request
+from zoosmith.optimizer.algebra.images import BLOCK
+from zoosmith.optimizer.errors import NotKnown
+from zoosmith.optimizer.ir import Array, Node, Value
+from zoosmith.optimizer.ir.dtypes import FLOAT
+from zoosmith.optimizer.ir.settings import Window
+from zoosmith.optimizer.rewrite import Builder, Rewriter, sweep
+from zoosmith.optimizer.shapes.resize import resize_request
 
 # These keep channels apart, and make finite numbers of finite ones, so a zero weight silences an added channel.
 _PER_CHANNEL = frozenset(

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from optimizer.algebra.affine import AFFINE_OPS, Affine, as_affine
-from optimizer.algebra.images import TO_PIXELS, TO_PLANES, fills_blocks, has_pixels, regrouped, size_of
-from optimizer.ir import Node, Value
-from optimizer.ir.dtypes import FLOAT
-from optimizer.ir.operators import ELEMENTWISE, UNARY
-from optimizer.ir.settings import Window
-from optimizer.rewrite import Builder, rule
+from zoosmith.optimizer.algebra.affine import AFFINE_OPS, Affine, as_affine
+from zoosmith.optimizer.algebra.images import TO_PIXELS, TO_PLANES, fills_blocks, has_pixels, regrouped, size_of
+from zoosmith.optimizer.ir import Node, Value
+from zoosmith.optimizer.ir.dtypes import FLOAT
+from zoosmith.optimizer.ir.operators import ELEMENTWISE, UNARY
+from zoosmith.optimizer.ir.settings import Window
+from zoosmith.optimizer.rewrite import Builder, rule
 
 _FEWEST_CHANNELS_A_PIXEL = 8
 

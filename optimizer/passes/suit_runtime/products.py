@@ -2,11 +2,11 @@
 
 import math
 
-from optimizer.algebra.images import TO_PIXELS, TO_PLANES
-from optimizer.algebra.weights import own_weight
-from optimizer.ir import Node, Value
-from optimizer.ir.dtypes import FLOAT
-from optimizer.rewrite import Builder, constant, op, rule, variables
+from zoosmith.optimizer.algebra.images import TO_PIXELS, TO_PLANES
+from zoosmith.optimizer.algebra.weights import own_weight
+from zoosmith.optimizer.ir import Node, Value
+from zoosmith.optimizer.ir.dtypes import FLOAT
+from zoosmith.optimizer.rewrite import Builder, constant, op, rule, variables
 
 x, target = variables("x target")
 matrix, bias = constant("matrix"), constant("bias")

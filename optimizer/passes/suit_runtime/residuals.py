@@ -4,10 +4,10 @@ from functools import partial
 
 import numpy as np
 
-from optimizer.algebra.images import fills_blocks
-from optimizer.ir import Node, Value
-from optimizer.ir.dtypes import FLOAT
-from optimizer.rewrite import Builder, Rewriter, sweep
+from zoosmith.optimizer.algebra.images import fills_blocks
+from zoosmith.optimizer.ir import Node, Value
+from zoosmith.optimizer.ir.dtypes import FLOAT
+from zoosmith.optimizer.rewrite import Builder, Rewriter, sweep
 
 _KEEPING_BLOCKS = frozenset({"Add", "AveragePool", "HardSigmoid", "MaxPool", "Relu", "Sigmoid", "Tanh"})
 

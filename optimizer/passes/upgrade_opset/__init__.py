@@ -1,7 +1,7 @@
 """Raise the model to the opset that the user asks for, keeping what each node computes."""
 
-from optimizer.options import Options
-from optimizer.passes.upgrade_opset import upgrade
+from zoosmith.optimizer.options import Options
+from zoosmith.optimizer.passes.upgrade_opset import upgrade
 
 __all__ = ["upgrade"]
 

@@ -6,11 +6,11 @@ from contextlib import suppress
 import numpy as np
 from onnx import GraphProto, ValueInfoProto
 
-from optimizer.errors import NotKnown
-from optimizer.ir import Array, Graph, Value, dims, dtypes
-from optimizer.ir.operators import REDUCTIONS, SOFTMAXES
-from optimizer.ir.tensor import ArrayTensor
-from optimizer.passes.upgrade_opset.draft import Draft, Unconvertible, is_reference
+from zoosmith.optimizer.errors import NotKnown
+from zoosmith.optimizer.ir import Array, Graph, Value, dims, dtypes
+from zoosmith.optimizer.ir.operators import REDUCTIONS, SOFTMAXES
+from zoosmith.optimizer.ir.tensor import ArrayTensor
+from zoosmith.optimizer.passes.upgrade_opset.draft import Draft, Unconvertible, is_reference
 
 Adapter = Callable[[Draft], None]
 

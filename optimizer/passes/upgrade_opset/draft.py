@@ -5,9 +5,9 @@ from typing import Any
 
 from onnx import AttributeProto
 
-from optimizer.files.encode import encode_alone
-from optimizer.ir import Function, Model, Node, Value
-from optimizer.rewrite import Builder
+from zoosmith.optimizer.files.encode import encode_alone
+from zoosmith.optimizer.ir import Function, Model, Node, Value
+from zoosmith.optimizer.rewrite import Builder
 
 _CONSTANT_FIELDS = {
     AttributeProto.INT: "value_int",

@@ -5,9 +5,9 @@ from functools import cache
 
 from onnx.defs import OpSchema
 
-from optimizer.ir.operators import REDUCTIONS
-from optimizer.ir.signature import Signature, signature
-from optimizer.passes.upgrade_opset.adapters import ADAPTERS
+from zoosmith.optimizer.ir.operators import REDUCTIONS
+from zoosmith.optimizer.ir.signature import Signature, signature
+from zoosmith.optimizer.passes.upgrade_opset.adapters import ADAPTERS
 
 _ALL_REDUCTIONS = " ".join(sorted(REDUCTIONS))
 

@@ -6,11 +6,11 @@ from typing import Any
 
 from onnx import GraphProto, ModelProto, ValueInfoProto, defs, helper
 
-from optimizer.files.encode import encode_alone
-from optimizer.ir import Node, Value, dtypes
-from optimizer.ir.signature import Signature, signature
-from optimizer.runtime import open_session, ort
-from optimizer.shapes.facts import type_proto
+from zoosmith.optimizer.files.encode import encode_alone
+from zoosmith.optimizer.ir import Node, Value, dtypes
+from zoosmith.optimizer.ir.signature import Signature, signature
+from zoosmith.optimizer.runtime.sessions import open_session, ort
+from zoosmith.optimizer.shapes.facts import type_proto
 
 _OPEN_ENDED = 2**31 - 1
 

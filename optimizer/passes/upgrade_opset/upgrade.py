@@ -5,17 +5,17 @@ from typing import TYPE_CHECKING
 
 from onnx import FunctionProto, ModelProto, TensorProto
 
-from optimizer.errors import ModelError, NotKnown
-from optimizer.ir import Function, Node, Value
-from optimizer.ir.signature import signature
-from optimizer.passes.upgrade_opset.adapters import ADAPTERS
-from optimizer.passes.upgrade_opset.draft import Draft, Unconvertible
-from optimizer.passes.upgrade_opset.steps import is_reviewed, versions_between
-from optimizer.rewrite import Builder, Rewriter, sweep
-from optimizer.rewrite.rules import OLDEST_OPSET
+from zoosmith.optimizer.errors import ModelError, NotKnown
+from zoosmith.optimizer.ir import Function, Node, Value
+from zoosmith.optimizer.ir.signature import signature
+from zoosmith.optimizer.passes.upgrade_opset.adapters import ADAPTERS
+from zoosmith.optimizer.passes.upgrade_opset.draft import Draft, Unconvertible
+from zoosmith.optimizer.passes.upgrade_opset.steps import is_reviewed, versions_between
+from zoosmith.optimizer.rewrite import Builder, Rewriter, sweep
+from zoosmith.optimizer.rewrite.rules import OLDEST_OPSET
 
 if TYPE_CHECKING:
-    from optimizer.passes.upgrade_opset.support import Support
+    from zoosmith.optimizer.passes.upgrade_opset.support import Support
 
 _RUNTIMES_OWN = frozenset({"LayerNormalization", "SimplifiedLayerNormalization"})
 """ONNX Runtime puts these into the standard domain at every opset. ONNX adopted the first as it was."""
@@ -31,7 +31,7 @@ def upgrade_opset(rewriter: Rewriter) -> None:
         raise ModelError(f"opset {target} is too low: the model has opset {model.opset}, and can only be upgraded")
     if 0 < model.opset < OLDEST_OPSET:
         raise ModelError(f"the model has opset {model.opset}, and upgrading starts at opset {OLDEST_OPSET}")
-    from optimizer.passes.upgrade_opset.support import Support, least_ir_version, newest_opset, runs_opset
+    from zoosmith.optimizer.passes.upgrade_opset.support import Support, least_ir_version, newest_opset, runs_opset
 
     if not runs_opset(target):
         raise ModelError(f"opset {target} is too high: the installed ONNX Runtime runs up to opset {newest_opset()}")

@@ -4,17 +4,17 @@ import copy
 from collections.abc import Mapping
 from contextlib import suppress
 
-from optimizer.errors import NotKnown
-from optimizer.evaluate import evaluate
-from optimizer.evaluate.cones import output_bytes
-from optimizer.evaluate.kernels import ARITHMETIC, MOVING
-from optimizer.files.decode import decode
-from optimizer.ir import Graph, Model, Node
-from optimizer.ir.tensor import LARGE_BYTES
-from optimizer.shapes import infer
-from optimizer.shapes.facts import MALFORMED
-from optimizer.shapes.inputs import Pins, shape_inputs
-from optimizer.verify.probe import Probe
+from zoosmith.optimizer.errors import NotKnown
+from zoosmith.optimizer.evaluate import evaluate
+from zoosmith.optimizer.evaluate.cones import output_bytes
+from zoosmith.optimizer.evaluate.kernels import ARITHMETIC, MOVING
+from zoosmith.optimizer.files.decode import decode
+from zoosmith.optimizer.ir import Graph, Model, Node
+from zoosmith.optimizer.ir.tensor import LARGE_BYTES
+from zoosmith.optimizer.shapes import infer
+from zoosmith.optimizer.shapes.facts import MALFORMED
+from zoosmith.optimizer.shapes.inputs import Pins, shape_inputs
+from zoosmith.optimizer.verify.probe import Probe
 
 _FOLDED = {*MOVING, *ARITHMETIC}
 

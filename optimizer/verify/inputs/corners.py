@@ -5,15 +5,15 @@ from itertools import chain, islice
 
 import numpy as np
 
-from optimizer.shapes.constraints import Constraint
-from optimizer.verify.branches import FLIPS, BranchKey, choice_of
-from optimizer.verify.cases import GENERATED, Case
-from optimizer.verify.inputs.generate import Style, other_defaults
-from optimizer.verify.inputs.routes import Route
-from optimizer.verify.inputs.search import Search
-from optimizer.verify.inputs.solver import Sizes
-from optimizer.verify.probe import Probe
-from optimizer.verify.running import Feed
+from zoosmith.optimizer.shapes.constraints import Constraint
+from zoosmith.optimizer.verify.branches import FLIPS, BranchKey, choice_of
+from zoosmith.optimizer.verify.cases import GENERATED, Case
+from zoosmith.optimizer.verify.inputs.generate import Style, other_defaults
+from zoosmith.optimizer.verify.inputs.routes import Route
+from zoosmith.optimizer.verify.inputs.search import Search
+from zoosmith.optimizer.verify.inputs.solver import Sizes
+from zoosmith.optimizer.verify.probe import Probe
+from zoosmith.optimizer.verify.running import Feed
 
 APART = "dimensions of one name apart"
 

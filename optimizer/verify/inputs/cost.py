@@ -4,10 +4,10 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 
-from optimizer.ir import Dim, Model, Node, Shape, Value, dims, dtypes
-from optimizer.ir.graph import RETURN
-from optimizer.ir.operators import ELEMENTWISE, family
-from optimizer.verify.inputs.solver import Sizes, Solver
+from zoosmith.optimizer.ir import Dim, Model, Node, Shape, Value, dims, dtypes
+from zoosmith.optimizer.ir.graph import RETURN
+from zoosmith.optimizer.ir.operators import ELEMENTWISE, family
+from zoosmith.optimizer.verify.inputs.solver import Sizes, Solver
 
 _SECONDS_A_NODE, _SECONDS_AN_ENTRY, _SECONDS_A_PRODUCT, _SECONDS_A_WEIGHT_BYTE = 2e-6, 5e-10, 2e-11, 1e-10
 _UNKNOWN_SIZE = 32

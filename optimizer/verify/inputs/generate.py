@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 from onnx import TypeProto
 
-from optimizer.ir import Array, dtypes
-from optimizer.verify.inputs.hints import WHOLE, Column, Hint, Hints
-from optimizer.verify.inputs.trees import leaves_of
-from optimizer.verify.interface import Input, held_type
-from optimizer.verify.probe import SMALL_BYTES, Probe, byte_size
-from optimizer.verify.running import Feed
+from zoosmith.optimizer.ir import Array, dtypes
+from zoosmith.optimizer.verify.inputs.hints import WHOLE, Column, Hint, Hints
+from zoosmith.optimizer.verify.inputs.trees import leaves_of
+from zoosmith.optimizer.verify.interface import Input, held_type
+from zoosmith.optimizer.verify.probe import SMALL_BYTES, Probe, byte_size
+from zoosmith.optimizer.verify.running import Feed
 
 Shapes = Mapping[str, tuple[int, ...]]
 

@@ -4,21 +4,21 @@ from collections.abc import Collection
 from contextlib import suppress
 from functools import cached_property
 
-from optimizer.errors import NotKnown
-from optimizer.ir import Model, dims, dtypes
-from optimizer.ir.graph import RETURN
-from optimizer.ir.operators import RESHAPING
-from optimizer.ir.settings import Window
-from optimizer.shapes.constraints import Constraint
-from optimizer.shapes.facts import MALFORMED
-from optimizer.shapes.inputs import Pins, tied_axes
-from optimizer.verify.inputs.analysis import analyze
-from optimizer.verify.inputs.cost import Cost
-from optimizer.verify.inputs.hints import Hints
-from optimizer.verify.inputs.routes import Route, routes_of
-from optimizer.verify.inputs.sizes import Dimensions, Wanted, variables_of
-from optimizer.verify.interface import inputs_of
-from optimizer.verify.probe import Probe
+from zoosmith.optimizer.errors import NotKnown
+from zoosmith.optimizer.ir import Model, dims, dtypes
+from zoosmith.optimizer.ir.graph import RETURN
+from zoosmith.optimizer.ir.operators import RESHAPING
+from zoosmith.optimizer.ir.settings import Window
+from zoosmith.optimizer.shapes.constraints import Constraint
+from zoosmith.optimizer.shapes.facts import MALFORMED
+from zoosmith.optimizer.shapes.inputs import Pins, tied_axes
+from zoosmith.optimizer.verify.inputs.analysis import analyze
+from zoosmith.optimizer.verify.inputs.cost import Cost
+from zoosmith.optimizer.verify.inputs.hints import Hints
+from zoosmith.optimizer.verify.inputs.routes import Route, routes_of
+from zoosmith.optimizer.verify.inputs.sizes import Dimensions, Wanted, variables_of
+from zoosmith.optimizer.verify.interface import inputs_of
+from zoosmith.optimizer.verify.probe import Probe
 
 _MOST_SWITCH_SETTINGS = 4
 _NOT_ROUNDING = RESHAPING | {"Cast", "Identity", "Transpose", RETURN}

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from optimizer.algebra.affine import AFFINE_OPS, as_affine
-from optimizer.errors import NotKnown
-from optimizer.ir import Array, Model, Node, Value, dtypes
-from optimizer.ir.operators import COMPARISONS, RESHAPING
-from optimizer.ir.settings import slice_cuts
-from optimizer.shapes.facts import MALFORMED
-from optimizer.verify.inputs.trees import TREES, splits_of
+from zoosmith.optimizer.algebra.affine import AFFINE_OPS, as_affine
+from zoosmith.optimizer.errors import NotKnown
+from zoosmith.optimizer.ir import Array, Model, Node, Value, dtypes
+from zoosmith.optimizer.ir.operators import COMPARISONS, RESHAPING
+from zoosmith.optimizer.ir.settings import slice_cuts
+from zoosmith.optimizer.shapes.facts import MALFORMED
+from zoosmith.optimizer.verify.inputs.trees import TREES, splits_of
 
 WHOLE, _FOREIGN = -1, -2
 """In place of a column: any entry of the input, and none."""

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from optimizer.errors import NotKnown
-from optimizer.ir import Dim, Graph, Model, Node, Value, dtypes
-from optimizer.ir.operators import COMPARISONS, RESHAPING
-from optimizer.shapes import cannot_run
-from optimizer.shapes.constraints import Constraint, constraints_of
-from optimizer.verify.branches import BranchKey
+from zoosmith.optimizer.errors import NotKnown
+from zoosmith.optimizer.ir import Dim, Graph, Model, Node, Value, dtypes
+from zoosmith.optimizer.ir.operators import COMPARISONS, RESHAPING
+from zoosmith.optimizer.shapes import cannot_run
+from zoosmith.optimizer.shapes.constraints import Constraint, constraints_of
+from zoosmith.optimizer.verify.branches import BranchKey
 
 _KEEPING_A_FILL = RESHAPING | {"Cast", "Gather", "Identity", "ReduceMax", "ReduceMean", "ReduceMin", "Slice"}
 _HOLDS_WHEN = {"Equal": "=", "Greater": ">", "GreaterOrEqual": "=>", "Less": "<", "LessOrEqual": "=<"}

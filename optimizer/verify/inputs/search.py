@@ -9,20 +9,20 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from optimizer.errors import ModelError
-from optimizer.ir import Array, dtypes
-from optimizer.shapes.inputs import place_of
-from optimizer.verify.branches import BranchKey
-from optimizer.verify.cases import GENERATED, Case
-from optimizer.verify.compare import is_blank, is_finite, peak
-from optimizer.verify.inputs.generate import Generator, Style, nudged, padding_mask
-from optimizer.verify.inputs.guide import Guide
-from optimizer.verify.inputs.routes import Route
-from optimizer.verify.inputs.solver import Sizes
-from optimizer.verify.interface import is_declared_empty
-from optimizer.verify.probe import PREFIX
-from optimizer.verify.running import Feed, Overrun, Refusal
-from optimizer.verify.samples import Samples, read_samples
+from zoosmith.optimizer.errors import ModelError
+from zoosmith.optimizer.ir import Array, dtypes
+from zoosmith.optimizer.shapes.inputs import place_of
+from zoosmith.optimizer.verify.branches import BranchKey
+from zoosmith.optimizer.verify.cases import GENERATED, Case
+from zoosmith.optimizer.verify.compare import is_blank, is_finite, peak
+from zoosmith.optimizer.verify.inputs.generate import Generator, Style, nudged, padding_mask
+from zoosmith.optimizer.verify.inputs.guide import Guide
+from zoosmith.optimizer.verify.inputs.routes import Route
+from zoosmith.optimizer.verify.inputs.solver import Sizes
+from zoosmith.optimizer.verify.interface import is_declared_empty
+from zoosmith.optimizer.verify.probe import PREFIX
+from zoosmith.optimizer.verify.running import Feed, Overrun, Refusal
+from zoosmith.optimizer.verify.samples import Samples, read_samples
 
 Runner = Callable[[str, Feed, float], Case]
 """Runs the original on a feed from some origin, for at most so many seconds."""

@@ -5,11 +5,11 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import zip_longest
 
-from optimizer.ir import Dim, Model, Node, Shape, dims
-from optimizer.shapes.constraints import Constraint
-from optimizer.shapes.inputs import place_of
-from optimizer.verify.inputs.solver import Sizes, Solver
-from optimizer.verify.interface import Input
+from zoosmith.optimizer.ir import Dim, Model, Node, Shape, dims
+from zoosmith.optimizer.shapes.constraints import Constraint
+from zoosmith.optimizer.shapes.inputs import place_of
+from zoosmith.optimizer.verify.inputs.solver import Sizes, Solver
+from zoosmith.optimizer.verify.interface import Input
 
 LENGTHS = (7, 16, 32, 48, 64, 96, 128, 224, 256, 384, 512, 1024, 4096, 16000, 4, 3, 2, 1)
 """For where shapes cannot be inferred, and only running the model tells. Small ones first, as they are quick."""

@@ -4,9 +4,9 @@ from bisect import bisect_left
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 
-from optimizer.ir import Dim, dims
-from optimizer.ir.dims import Atom
-from optimizer.shapes.constraints import Constraint
+from zoosmith.optimizer.ir import Dim, dims
+from zoosmith.optimizer.ir.dims import Atom
+from zoosmith.optimizer.shapes.constraints import Constraint
 
 Sizes = dict[str, int]
 """By variable, which stands for one or more axes of the inputs."""

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from optimizer.ir import Node, Tensor
+from zoosmith.optimizer.ir import Node, Tensor
 
 TREES = frozenset(f"ai.onnx.ml::TreeEnsemble{kind}" for kind in ("", "Classifier", "Regressor"))
 

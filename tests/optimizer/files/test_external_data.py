@@ -7,15 +7,17 @@ import onnx
 import pytest
 from onnx import helper, numpy_helper
 
-from optimizer.errors import ModelError
-from optimizer.files import data_locations, load, save, snapshot
-from optimizer.files.skeleton import refer
-from optimizer.options import Checks, Options
-from optimizer.pipeline import PASSES, run_pass, run_pipeline
-from optimizer.runtime import open_session
-from optimizer.standalone import optimize_file
 from tests.models import parse
 from tests.optimizer.files.test_snapshot import Folder
+from zoosmith.optimizer.driver.pipeline import PASSES, run_pass, run_pipeline
+from zoosmith.optimizer.driver.standalone import optimize_file
+from zoosmith.optimizer.errors import ModelError
+from zoosmith.optimizer.files import snapshot
+from zoosmith.optimizer.files.reading import load
+from zoosmith.optimizer.files.skeleton import data_locations, refer
+from zoosmith.optimizer.files.writing import save
+from zoosmith.optimizer.options import Checks, Options
+from zoosmith.optimizer.runtime.sessions import open_session
 
 PIECES = ", ".join(f"p{number}" for number in range(128))
 SPLIT = f"{PIECES} = Split(a, sizes)  y = Sum({PIECES})"

@@ -6,11 +6,13 @@ import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
-from optimizer.errors import ModelError
-from optimizer.files import data_locations, load, save, streaming, writing
-from optimizer.files.skeleton import refer
-from optimizer.runtime import open_session
 from tests.models import parse
+from zoosmith.optimizer.errors import ModelError
+from zoosmith.optimizer.files import streaming, writing
+from zoosmith.optimizer.files.reading import load
+from zoosmith.optimizer.files.skeleton import data_locations, refer
+from zoosmith.optimizer.files.writing import save
+from zoosmith.optimizer.runtime.sessions import open_session
 
 WEIGHT = np.arange(600, dtype=np.float32).reshape(20, 30)
 PRODUCT = "(float[N,20] x) => (float[N,30] y) { y = MatMul(x, w) }"
@@ -141,7 +143,8 @@ def test_weights_above_2_gb_pass_through_in_little_memory(tmp_path):
     refer(model.graph.initializer.add(name="w", data_type=1, dims=[size // 4]), "w.bin", 0, size)
     (tmp_path / "in.onnx").write_bytes(model.SerializeToString())
     script = (
-        "import sys, tracemalloc; from pathlib import Path; from optimizer.files import load, save\n"
+        "import sys, tracemalloc; from pathlib import Path; from zoosmith.optimizer.files.reading import load\n"
+        "from zoosmith.optimizer.files.writing import save\n"
         "tracemalloc.start(); model = load(Path(sys.argv[1], 'in.onnx'))\n"
         "data, _ = save(model, Path(sys.argv[1], 'out.onnx'), keep_cached=False)\n"
         "print(data.stat().st_size, tracemalloc.get_traced_memory()[1]); data.unlink()"

@@ -3,12 +3,14 @@ import hashlib
 import onnx
 import pytest
 
-from optimizer.files import load, save, snapshot
-from optimizer.lineage import lineage
-from optimizer.pipeline import run_pass, run_pipeline
 from tests.models import parse
 from tests.optimizer.random_graphs import random_model
 from tests.optimizer.test_random_graphs import options_for
+from zoosmith.optimizer.driver.pipeline import run_pass, run_pipeline
+from zoosmith.optimizer.files import snapshot
+from zoosmith.optimizer.files.reading import load
+from zoosmith.optimizer.files.writing import save
+from zoosmith.optimizer.report.lineage import lineage
 
 LARGE_WEIGHTS = """(float[N,96] x) => (float[N,96] y) {
     t = Transpose(w)  a = MatMul(x, t)  s = Mul(a, k)  r = Relu(s)  b = MatMul(r, v)  y = Mul(b, k) }"""

@@ -6,12 +6,13 @@ import onnx
 import pytest
 from google.protobuf.message import DecodeError
 
-from optimizer.errors import ModelError
-from optimizer.files import load, save
-from optimizer.files.skeleton import THIS_FILE, read_skeleton, reference_of
-from optimizer.files.wire import field_header
-from optimizer.limits import MAX_NESTING, MAX_NODES
 from tests.optimizer.files.test_round_trip import model_with_everything
+from zoosmith.optimizer.errors import ModelError
+from zoosmith.optimizer.files.reading import load
+from zoosmith.optimizer.files.skeleton import THIS_FILE, read_skeleton, reference_of
+from zoosmith.optimizer.files.wire import field_header
+from zoosmith.optimizer.files.writing import save
+from zoosmith.optimizer.ir.limits import MAX_NESTING, MAX_NODES
 
 VALID = model_with_everything()
 

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from optimizer.errors import ModelError
-from optimizer.options import Options
 from tests.models import optimize, optimize_unchecked, parse
 from tests.optimizer.examples import check_examples, example
+from zoosmith.optimizer.errors import ModelError
+from zoosmith.optimizer.options import Options
 
 
 def choice(condition, yes="t = Tanh(x)", no="e = Neg(x)", before=""):

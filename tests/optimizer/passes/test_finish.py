@@ -4,8 +4,8 @@ import numpy as np
 import onnx
 import pytest
 
-from optimizer.options import Options
 from tests.models import all_nodes, assert_same_outputs, feeds, optimize, optimize_unchecked, parse
+from zoosmith.optimizer.options import Options
 
 OPSETS = pytest.mark.parametrize("opset", [7, 9, 11, 13, 14, 18, 21, 23])
 

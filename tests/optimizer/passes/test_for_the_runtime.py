@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from onnx import TensorProto
 
-from optimizer.options import Options
-from optimizer.runtime import open_session
-from optimizer.tuning.candidates import CANDIDATES
 from tests.models import feeds, optimize, optimize_unchecked, parse
 from tests.optimizer.examples import check_examples, example
+from zoosmith.optimizer.options import Options
+from zoosmith.optimizer.runtime.sessions import open_session
+from zoosmith.optimizer.tuning.candidates import CANDIDATES
 
 f32 = np.float32
 

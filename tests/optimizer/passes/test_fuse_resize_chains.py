@@ -3,9 +3,9 @@ import random
 import numpy as np
 import pytest
 
-from optimizer.options import Options
-from optimizer.runtime import open_session
 from tests.models import assert_same_outputs, optimize, optimize_unchecked, parse
+from zoosmith.optimizer.options import Options
+from zoosmith.optimizer.runtime.sessions import open_session
 
 HEIGHT, WIDTH = np.float32([1, 1, 2, 1]), np.float32([1, 1, 1, 3])
 LINEAR = '<mode="linear">'

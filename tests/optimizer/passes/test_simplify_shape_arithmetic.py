@@ -1,8 +1,8 @@
 import numpy as np
 
-from optimizer.options import Options
 from tests.models import optimize
 from tests.optimizer.examples import check_examples, example
+from zoosmith.optimizer.options import Options
 
 SIZES = "s = Shape(x)  n = Gather(s, zero)  m = Gather(s, one)"
 INDICES = {"zero": [0], "one": [1]}

@@ -6,14 +6,14 @@ import pytest
 from onnx import defs, helper
 from onnx.reference import ReferenceEvaluator
 
-from optimizer.errors import ModelError
-from optimizer.files import load
-from optimizer.ir.operators import REDUCTIONS
-from optimizer.options import Options
-from optimizer.passes.upgrade_opset import steps, support, upgrade
-from optimizer.passes.upgrade_opset.adapters import ADAPTERS
-from optimizer.pipeline import PASSES, check_skip, run_pass
 from tests.models import all_nodes, assert_same_outputs, feeds, optimize, optimize_unchecked, parse
+from zoosmith.optimizer.driver.pipeline import PASSES, check_skip, run_pass
+from zoosmith.optimizer.errors import ModelError
+from zoosmith.optimizer.files.reading import load
+from zoosmith.optimizer.ir.operators import REDUCTIONS
+from zoosmith.optimizer.options import Options
+from zoosmith.optimizer.passes.upgrade_opset import steps, support, upgrade
+from zoosmith.optimizer.passes.upgrade_opset.adapters import ADAPTERS
 
 NEWEST = support.newest_opset()
 ALONE = frozenset(PASSES) - {"prepare", "fold_constants", "upgrade_opset", "finish"}

@@ -4,13 +4,13 @@ import numpy as np
 import onnx
 import pytest
 
-from optimizer.files import load
-from optimizer.ir import dims
-from optimizer.options import Options
-from optimizer.pipeline import PASSES, run_pass
-from optimizer.runtime import open_session
 from tests.models import parse
 from tests.shapes import size_in_run
+from zoosmith.optimizer.driver.pipeline import PASSES, run_pass
+from zoosmith.optimizer.files.reading import load
+from zoosmith.optimizer.ir import dims
+from zoosmith.optimizer.options import Options
+from zoosmith.optimizer.runtime.sessions import open_session
 
 H = dims.named("x:0")
 SIDES = [dims.bounded(dims.named(f"x:{axis}").atom, most=2**20) for axis in (2, 3)]

@@ -8,14 +8,14 @@ import onnx
 import pytest
 from click.testing import CliRunner
 
-from optimizer import latency
-from optimizer.errors import ModelError
-from optimizer.options import Checks, Options
-from optimizer.pipeline import STAGES
-from optimizer.rewrite import rule
-from optimizer.tuning import Subject, tune, tuner
 from tests.models import parse
 from zoosmith.cli import main
+from zoosmith.optimizer.driver.pipeline import STAGES
+from zoosmith.optimizer.errors import ModelError
+from zoosmith.optimizer.options import Checks, Options
+from zoosmith.optimizer.rewrite import rule
+from zoosmith.optimizer.runtime import latency
+from zoosmith.optimizer.tuning import Subject, tune, tuner
 
 MODEL = "(float[N,4,S] x) => (float[N,4,S] y) { c = Conv(x, w)  y = Softplus(c) }"
 TUNED = Options("ort-cpu")

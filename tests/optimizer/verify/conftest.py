@@ -2,8 +2,8 @@ import onnx
 import pytest
 from onnx import numpy_helper
 
-from optimizer.verify import verify
 from tests.models import parse
+from zoosmith.optimizer.verify import verify
 
 
 @pytest.fixture

@@ -4,9 +4,9 @@ import numpy as np
 import onnx
 import pytest
 
-from optimizer.options import Checks, Options
-from optimizer.standalone import optimize_file
 from tests.models import parse
+from zoosmith.optimizer.driver.standalone import optimize_file
+from zoosmith.optimizer.options import Checks, Options
 
 f32 = np.float32
 W = np.random.default_rng(0).standard_normal((16, 16)).astype(f32) / 4

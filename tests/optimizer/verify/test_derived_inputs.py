@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from optimizer.options import Checks
 from tests.models import parse
+from zoosmith.optimizer.options import Checks
 
 f32 = np.float32
 ML = '<ir_version: 8, opset_import: ["" : 17, "ai.onnx.ml" : 3, "com.microsoft" : 1]> test '

@@ -4,10 +4,10 @@ import numpy as np
 import onnx
 import pytest
 
-from optimizer.errors import ModelError
-from optimizer.options import Checks
-from optimizer.verify import accepted_feeds, verify
 from tests.models import parse
+from zoosmith.optimizer.errors import ModelError
+from zoosmith.optimizer.options import Checks
+from zoosmith.optimizer.verify import accepted_feeds, verify
 
 SUB = "(float[n, 3] a, float[n, 3] b) => (float[n, 3] y) { y = Sub(a, b) }"
 ONLY_37 = "(float[n, m] x) => (float[n, ?] y) { y = MatMul(x, w) }"
@@ -192,7 +192,7 @@ def test_files_that_lie_apart(tmp_path, add_samples):
     ],
 )
 def test_a_quick_model_without_samples_is_timed_at_a_typical_size(tmp_path, monkeypatch, shape, checks, expected):
-    monkeypatch.setattr("optimizer.verify.judge._QUICK_SECONDS", np.inf)
+    monkeypatch.setattr("zoosmith.optimizer.verify.judge._QUICK_SECONDS", np.inf)
     onnx.save(parse(f"(float[{shape}] x) => (float[{shape}] y) {{ y = Neg(x) }}"), tmp_path / "model.onnx")
     assert accepted_feeds(tmp_path / "model.onnx", checks, may_enlarge=True)[0]["x"].shape == expected
 

@@ -13,7 +13,7 @@ C = {"yes": np.array(True), "two": f32(2)}
 @pytest.fixture
 def impatient(monkeypatch):
     for module in ("inputs.search", "cases"):
-        monkeypatch.setattr(f"optimizer.verify.{module}._LEAST_SECONDS", 0.2)
+        monkeypatch.setattr(f"zoosmith.optimizer.verify.{module}._LEAST_SECONDS", 0.2)
 
 
 def test_a_loop_that_does_not_end(judge, impatient):

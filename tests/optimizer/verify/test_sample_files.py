@@ -4,11 +4,11 @@ import numpy as np
 import onnx
 import pytest
 
-from optimizer.errors import ModelError
-from optimizer.sample_files import NamedSamples
-from optimizer.verify.interface import inputs_of
-from optimizer.verify.samples import read_samples, samples_beside
 from tests.models import parse
+from zoosmith.optimizer.errors import ModelError
+from zoosmith.optimizer.files.sample_files import NamedSamples
+from zoosmith.optimizer.verify.interface import inputs_of
+from zoosmith.optimizer.verify.samples import read_samples, samples_beside
 
 PAIR = "float[n, 2] a, int64[n] b"
 A, B = np.ones((3, 2), np.float32), np.arange(3)

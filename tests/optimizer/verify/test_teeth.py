@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from optimizer.options import Checks
 from tests.models import parse
+from zoosmith.optimizer.options import Checks
 
 RNG = np.random.default_rng(0)
 W = RNG.standard_normal((32, 32)).astype(np.float32)

@@ -1,0 +1,1 @@
+"""What a run tells people: its summary, artifacts, events and messages."""

@@ -1,0 +1,82 @@
+"""A run's summary in words: a page for the Prefect UI, and a digest for a chat."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from urllib.parse import quote
+
+from zoosmith.flows.reporting.summary import ModelSummary, Summary
+from zoosmith.infra.history.regressions import Regression
+from zoosmith.infra.redaction import redact
+
+_MOST_ROWS = 200
+_MOST_LINES = 10
+
+
+def headline(summary: Summary) -> str:
+    counts = [f"{count} {status}" for status, count in Counter(model.status for model in summary.models).items()]
+    unchanged, new = sum(model.cached for model in summary.models), sum(each.new for each in summary.regressions)
+    news = f"{new or 'no'} new regression{'s' * (new != 1)}"
+    return f"{', '.join(counts) or 'no models'}{f' ({unchanged} unchanged)' if unchanged else ''}; {news}"
+
+
+def digest(zoo: str, summary: Summary, dashboard: str | None) -> str:
+    urgent = [each for each in summary.regressions if each.needs_attention]
+    lines = [f"zoosmith, {zoo}: {headline(summary)}", *(f"• {_describe(each)}" for each in urgent[:_MOST_LINES])]
+    if len(urgent) > _MOST_LINES:
+        lines.append(f"… and {len(urgent) - _MOST_LINES} more")
+    if dashboard:
+        lines.append(_regressions_page(zoo, dashboard) if urgent else dashboard)
+    return "\n".join(lines)
+
+
+def page(zoo: str, summary: Summary, dashboard: str | None) -> str:
+    """In Markdown."""
+
+    def model_of(regression: Regression) -> str:
+        link = f"{dashboard}/models/{regression.model_id}?run={summary.run}"
+        return f"[{_plain(regression.model)}]({link})" if dashboard else _plain(regression.model)
+
+    regressed = [
+        (model_of(each), each.kind, "new" if each.new else each.state, _plain(each.summary), _plain(each.culprit))
+        for each in summary.regressions
+        if each.kind != "failure"
+    ]
+    links = {each.model: model_of(each) for each in summary.regressions}
+    failed = [(links.get(one.name) or _plain(one.name), _plain(one.error)) for one in summary.models if one.error]
+    improved = [_figures(one) for one in summary.models if one.publication == "published" and not one.cached]
+    parts = [f"# {_plain(zoo)}", f"{headline(summary)}. The results are in {_plain(summary.destination)}"]
+    if dashboard:
+        parts.append(f"[Dashboard]({dashboard}) · [Regressions]({_regressions_page(zoo, dashboard)})")
+    parts += _section("Regressed", ("Model", "Kind", "State", "What happened", "Culprit"), regressed)
+    parts += _section("Failed", ("Model", "Cause"), failed)
+    parts += _section("Improved", ("Model", "Nodes", "Bytes"), improved)
+    parts += _section("Removed from the zoo", ("Model",), [(_plain(name),) for name in summary.removed])
+    parts += _section("Warnings", ("What could not be done",), [(_plain(each),) for each in summary.warnings])
+    return "\n\n".join(parts)
+
+
+def _describe(regression: Regression) -> str:
+    culprit = f" ({regression.culprit})" if regression.culprit else ""
+    return " ".join(f"{regression.model}, {regression.kind}: {regression.summary}{culprit}".split())
+
+
+def _regressions_page(zoo: str, dashboard: str) -> str:
+    return f"{dashboard}/regressions?zoo={quote(zoo, safe='')}"
+
+
+def _figures(model: ModelSummary) -> tuple[str, ...]:
+    pairs = (model.nodes_before, model.nodes_after), (model.bytes_before, model.bytes_after)
+    return _plain(model.name), *(f"{before:,} → {after:,}" for before, after in pairs)
+
+
+def _section(title: str, header: Sequence[str], rows: Sequence[Iterable[str]]) -> Iterator[str]:
+    if rows:
+        yield f"## {title}"
+        yield "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows[:_MOST_ROWS]))
+    if len(rows) > _MOST_ROWS:
+        yield f"… and {len(rows) - _MOST_ROWS:,} more."
+
+
+def _plain(text: str) -> str:
+    return re.sub(r"[\\`*_\[\]<>|~&#!$]", r"\\\g<0>", " ".join(redact(text).split()))

@@ -1,0 +1,1 @@
+"""Our own Prefect server, and our ways around Prefect's client."""

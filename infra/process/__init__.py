@@ -1,0 +1,1 @@
+"""Child processes for what might crash, hang or use all memory, and locks between processes."""

@@ -1,0 +1,48 @@
+"""Children are used again, because one takes half a second to start and a small model a tenth to optimize."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from zoosmith.infra.process.supervisor import Child, Dismissed
+
+_IDLE_MEMORY = 512 << 20
+
+_lock = threading.Lock()
+_idle: list[Child] = []
+_busy: dict[Child, str] = {}
+_dismissed: set[str] = set()
+
+
+@contextmanager
+def borrow(owner: str) -> Iterator[Child]:
+    with _lock:
+        if owner in _dismissed:
+            raise Dismissed
+        while _idle and _idle[-1].process.poll() is not None:
+            _idle.pop().end()
+        child = _idle.pop() if _idle else Child()
+        _busy[child] = owner
+    try:
+        yield child
+    except BaseException:
+        child.is_sound = False  # it may be in the middle of a call
+        raise
+    finally:
+        with _lock:
+            del _busy[child]
+            if child.is_sound and not child.is_dismissed and child.memory < _IDLE_MEMORY:
+                _idle.append(child)
+            else:
+                child.end()
+
+
+def dismiss(owner: str) -> None:
+    """End the idle children and those of this owner, who gets no more."""
+    with _lock:
+        _dismissed.add(owner)
+        for child in (child for child, borrower in _busy.items() if borrower == owner):
+            child.is_dismissed = True
+            child.process.kill()
+        while _idle:
+            _idle.pop().end()

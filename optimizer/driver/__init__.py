@@ -1,0 +1,1 @@
+"""The order of the passes, and running them until the result is verified."""

@@ -1,0 +1,176 @@
+"""One model from file to file, in this process."""
+
+import gc
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from zoosmith.optimizer.driver import pipeline, repair
+from zoosmith.optimizer.errors import UNCOMPUTABLE_WEIGHT, ModelError
+from zoosmith.optimizer.files.data_files import is_our_data_file
+from zoosmith.optimizer.files.drafts import draft_folder, is_draft
+from zoosmith.optimizer.files.permissions import inherit_permissions
+from zoosmith.optimizer.files.reading import data_file_beside, load
+from zoosmith.optimizer.files.skeleton import data_locations
+from zoosmith.optimizer.files.writing import save
+from zoosmith.optimizer.ir import Model
+from zoosmith.optimizer.options import Checks, Options
+from zoosmith.optimizer.report.document import Report, build_report, describe, encode_report
+from zoosmith.optimizer.report.outcome import REPORT_SUFFIX, Outcome, PassStats, Tuning, Verdict
+from zoosmith.optimizer.rewrite.rules import Pass
+
+
+def optimize_file(
+    source: Path,
+    out: Path,
+    options: Options,
+    checks: Checks | None,
+    progress: Callable[[str], None] = lambda _: None,
+    tuning: Tuning | None = None,
+    samples: Mapping[str, Path] | None = None,
+) -> tuple[Outcome, Report | None]:
+    """Without `checks`, nothing is verified. If the outcome is not publishable, nothing is written or reported.
+
+    `samples` say where the model's are, if not beside it.
+    """
+    with _drafts_beside(out) as folder:
+        executor = _LiveExecutor(source, folder / out.name, checks or Checks(), samples, progress)
+        if out.resolve() in executor.data_files.values():
+            raise ModelError(f"{out} holds the model's weights, so the result cannot go there")
+        source_bytes = sum(file.stat().st_size for file in {source, *executor.data_files.values()})
+        outcome = repair.optimize(executor, options, verify=checks is not None, tuning=tuning)
+        if not outcome.is_publishable:
+            return outcome, None
+        drafts = executor.drafts
+        result_bytes = sum(file.stat().st_size for file in drafts)
+        report = build_report(
+            describe(executor.model), outcome, options, source_bytes=source_bytes, result_bytes=result_bytes
+        )
+        report_draft = folder / f"{out.name}{REPORT_SUFFIX}"
+        report_draft.write_bytes(encode_report(report))
+        superseded = _superseded_data_files(out, source, {draft.name for draft in drafts})
+        _keep_permissions(out, drafts, report_draft)
+        for draft in (*drafts, report_draft):
+            os.replace(draft, out.with_name(draft.name))
+        for file in superseded:
+            file.unlink(missing_ok=True)
+        return outcome, report
+
+
+class _DataFiles(dict[str, Path]):
+    """Finds a model's data files as it is read, and remembers them."""
+
+    def __init__(self, model: Path) -> None:
+        self.model = model
+
+    def __missing__(self, location: str) -> Path:
+        return self.setdefault(location, data_file_beside(self.model, location))
+
+
+class _LiveExecutor:
+    def __init__(
+        self,
+        source: Path,
+        draft: Path,
+        checks: Checks,
+        samples: Mapping[str, Path] | None,
+        progress: Callable[[str], None],
+    ) -> None:
+        self.source = source
+        self.draft = draft
+        self.checks = checks
+        self.samples = samples
+        self.progress = progress
+        self.data_files = _DataFiles(source)
+        self.drafts: list[Path] = []
+        self.progress("reading")
+        self.model: Model = load(source, self.data_files)
+        self._is_untouched = True
+
+    def restart(self) -> None:
+        if not self._is_untouched:
+            self.model, self._is_untouched = load(self.source, self.data_files), True
+            gc.collect()  # a graph is full of cycles, and the command line runs with the collector off
+
+    def run(self, pass_: Pass, options: Options) -> PassStats:
+        self.progress(pass_.name)
+        self._is_untouched = False
+        return pipeline.run_pass(self.model, pass_, options)
+
+    def write(self, *, keep_cached: bool = False) -> Verdict | None:
+        self.progress("writing")
+        while self.drafts:
+            self.drafts.pop().unlink()
+        try:
+            self.drafts = save(self.model, self.draft, keep_cached=keep_cached)
+        except UNCOMPUTABLE_WEIGHT as error:
+            return Verdict("mismatch", f"the result cannot be written: {type(error).__name__}: {error}")
+        return None
+
+    def verify(self, options: Options) -> Verdict:
+        if unwritable := self.write(keep_cached=True):
+            return unwritable
+        self.progress("verifying")
+        from zoosmith.optimizer.verify import verify
+
+        return verify(
+            self.source,
+            self.draft,
+            self.checks,
+            input_shapes=options.input_shapes,
+            equal_dims=options.equal_dims,
+            samples=self.samples,
+            keeps_names=True,
+        )
+
+    def reproduce(self, pass_: Pass, rule: str, options: Options) -> str:
+        from zoosmith.optimizer.driver.reproducer import reproduce
+
+        self.progress(f"cutting out what {rule} breaks")
+        self._is_untouched = False
+        return reproduce(self.model, pass_, rule, options)
+
+
+@contextmanager
+def _drafts_beside(out: Path) -> Iterator[Path]:
+    """A folder in which the files have their final names, and from which a rename publishes them."""
+    if os.path.exists(out) and not out.is_file():
+        raise ModelError(f"cannot write {out}: it is a folder or a device, and not a file")
+    try:
+        with draft_folder(out.parent) as folder:
+            yield folder
+    except OSError as error:
+        if error.filename and not is_draft(error.filename):
+            raise ModelError(f"cannot read {error.filename}: {error.strerror}") from error
+        if not os.path.isdir(out.parent):
+            raise ModelError(f"cannot write {out}: there is no folder {out.parent}") from error
+        raise ModelError(f"cannot write {out}: {error.strerror}") from error
+
+
+def _keep_permissions(out: Path, drafts: list[Path], report: Path) -> None:
+    """The weights and the report tell as much as the model does, so neither is more open than that was."""
+    *data_files, model = drafts
+    inherit_permissions(model, [out])
+    inherit_permissions(report, [out, out.with_name(report.name)])
+    for data_file in data_files:
+        inherit_permissions(data_file, [out, *(out.parent / location for location in sorted(_locations(out)))])
+
+
+def _superseded_data_files(out: Path, source: Path, new_names: set[str]) -> list[Path]:
+    """Those of ours that the model at `out` uses, and neither its successor nor any model near it."""
+    names = os.listdir(out.parent)
+    ours = set(filter(is_our_data_file, names)) - new_names
+    superseded = ours and ours & _locations(out)
+    if superseded:
+        neighbours = (name for name in names if ".onnx" in name.lower() and not name.endswith((".data", REPORT_SUFFIX)))
+        for model in (source, *map(out.with_name, neighbours)):
+            if model.resolve() != out.parent.resolve() / out.name and model != out:
+                superseded -= {Path(location).name for location in _locations(model)}
+    return [out.with_name(name) for name in superseded]
+
+
+def _locations(model: Path) -> set[str]:
+    with suppress(ModelError):
+        return set(data_locations(model))
+    return set()

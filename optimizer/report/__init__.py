@@ -1,0 +1,1 @@
+"""What came of optimizing a model, and the report that says so."""

@@ -1,0 +1,1 @@
+"""Running models with ONNX Runtime, and timing them."""

@@ -1,0 +1,111 @@
+"""`zoosmith explain`: where a node of a result came from, and where a node of the original went."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+import click
+
+from zoosmith.cli.display import print_json, print_table, printable
+from zoosmith.cli.options import MODEL_FILE, json_option
+from zoosmith.optimizer.errors import ModelError
+from zoosmith.optimizer.report.outcome import REPORT_SUFFIX
+
+Entry = dict[str, Any]
+
+
+@click.command()
+@click.argument("result", type=MODEL_FILE)
+@click.argument("node", required=False)
+@json_option
+def explain(result: Path, node: str | None, as_json: bool) -> None:
+    """Say where a node came from, or where an original node went.
+
+    RESULT is an optimized model or its report. NODE is a node's name, an operator, or a pattern such as
+    '*/attention/*'. Without it, count what each rule did.
+    """
+    nodes, originals = _read_provenance(result)
+    if node is None:
+        _print_totals(nodes, originals, as_json)
+        return
+    made, sources = _matching(node, nodes, originals)
+    if as_json:
+        print_json({"nodes": made, "originals": sources})
+    else:
+        click.echo("\n".join(map(printable, _stories(made, sources))))
+
+
+def _stories(made: list[Entry], sources: list[Entry]) -> Iterator[str]:
+    for entry in made:
+        how = f"was made by {entry['rule']}" if "rule" in entry else "is the original's"
+        yield from _story(f"Result: {_label(entry)} {how}", "from", entry["origins"] if "rule" in entry else [])
+    told = {entry["name"] for entry in made}
+    for entry in sources:
+        title, rules = f"Original: {_label(entry)}", ", and last ".join(entry["rules"])
+        if not entry["became"]:
+            yield from _story(f"{title} was removed{rules and ' by '}{rules}", "its readers use", entry["readers_use"])
+        elif rules:
+            yield from _story(f"{title} was rewritten by {rules}", "into", entry["became"])
+        elif entry["name"] not in told:
+            yield from _story(f"{title} was kept", "as", entry["became"])
+
+
+def _read_provenance(result: Path) -> tuple[list[Entry], list[Entry]]:
+    """The result's nodes and the original's, each with the names of its relatives in place of their indices."""
+    file = result if result.suffix == ".json" else result.with_name(result.name + REPORT_SUFFIX)
+    try:
+        provenance = json.loads(file.read_bytes())["provenance"]
+        nodes, originals = provenance["nodes"], provenance["originals"]
+        node_names = [{"name": node["name"], "op": node["op"]} for node in nodes]
+        original_names = [{key: node[key] for key in ("name", "op", "opset")} for node in originals]
+        for node in nodes:
+            node["origins"] = [original_names[index] for index in node["origins"]]
+        for node in originals:
+            node |= {key: [node_names[index] for index in node.get(key, ())] for key in ("became", "readers_use")}
+    except OSError as error:
+        raise ModelError(
+            f"cannot read the report {file}, which `optimize` and `run` write: {error.strerror}"
+        ) from error
+    except (ValueError, LookupError, TypeError) as error:
+        raise ModelError(f"{file} is damaged or not a zoosmith report") from error
+    return nodes, originals
+
+
+def _matching(wanted: str, nodes: list[Entry], originals: list[Entry]) -> tuple[list[Entry], list[Entry]]:
+    is_name = any(entry["name"] == wanted for entry in (*nodes, *originals))
+
+    def matches(entry: Entry) -> bool:
+        return bool(entry["name"] == wanted if is_name else entry["op"] == wanted or fnmatchcase(entry["name"], wanted))
+
+    found = [*filter(matches, nodes)], [*filter(matches, originals)]
+    if not any(found):
+        from difflib import get_close_matches
+
+        names = {entry[key] for entry in (*nodes, *originals) for key in ("name", "op")}
+        # A model's names are much alike, and only a high cutoff spares comparing each in full.
+        near = get_close_matches(wanted, names, 1, cutoff=0.95) or get_close_matches(wanted, names, 1)
+        hint = "".join(f" Did you mean {name!r}?" for name in near)
+        raise click.UsageError(f"no node of the result or of the original is called {wanted!r}.{hint}")
+    return found
+
+
+def _print_totals(nodes: list[Entry], originals: list[Entry], as_json: bool) -> None:
+    taken = Counter(entry["rules"][0] for entry in originals if entry["rules"])
+    made = Counter(entry["rule"] for entry in nodes if "rule" in entry)
+    rules = sorted(taken | made, key=lambda rule: (-taken[rule], rule))
+    if as_json:
+        print_json([{"rule": rule, "originals": taken[rule], "nodes": made[rule]} for rule in rules])
+    else:
+        rows = [(rule, f"{taken[rule]:,}", f"{made[rule]:,}") for rule in rules]
+        print_table(("Rule", "Original nodes taken", "Nodes made"), rows)
+
+
+def _story(title: str, relation: str, relatives: list[Entry]) -> list[str]:
+    return [title, *(f"  {relation} {_label(relative)}" for relative in relatives)]
+
+
+def _label(entry: Entry) -> str:
+    return f"{entry['op']} {entry['name']!r}" + (f" (opset {entry['opset']})" if "opset" in entry else "")

@@ -1,0 +1,48 @@
+"""The process of one flow run. It imports all that it will need, and only then is told which run is its own."""
+
+import os
+import sys
+from contextlib import suppress
+from importlib import import_module
+from uuid import UUID
+
+from zoosmith.infra.process.importing import without_collecting
+from zoosmith.infra.process.spawning import hold_lifeline
+
+
+def main(descriptor: int) -> None:
+    with without_collecting():
+        from prefect import get_client
+        from prefect.exceptions import Abort, Pause, TerminationSignal
+        from prefect.flow_engine import run_flow
+
+        from zoosmith.flows.deployments import FLOWS
+        from zoosmith.tasks.fingerprint import installed_code
+
+        code = installed_code()
+        import_module("zoosmith.flows.dispatch")
+        _warm_a_child()
+
+    with os.fdopen(descriptor) as pipe, get_client(sync_client=True) as client:
+        flow, run_id = order = sys.argv[2:] or pipe.read().split()
+        if not sys.argv[2:] and installed_code.__wrapped__() != code:  # upgraded while it stood by
+            os.execv(sys.executable, [*sys.orig_argv, *order])
+        run = client.read_flow_run(UUID(run_id))
+    with suppress(Abort, Pause, TerminationSignal):  # the run's state says so
+        run_flow(FLOWS[flow], run, return_type="state")
+
+
+def _warm_a_child() -> None:
+    from zoosmith.infra.process.benchmark_lock import BenchmarkLock
+    from zoosmith.infra.process.pool import borrow
+    from zoosmith.infra.process.supervisor import Limits, Remote
+    from zoosmith.infra.settings import Settings
+    from zoosmith.tasks.worker import warm_up
+
+    settings = Settings.read()
+    with borrow(__name__) as child:
+        Remote[None](child, Limits(float("inf"), sys.maxsize), BenchmarkLock(settings.home), ()).create(warm_up)
+
+
+if __name__ == "__main__":
+    main(hold_lifeline())

@@ -1,0 +1,139 @@
+"""Start the deployments' runs as they fall due, each in a process of its own.
+
+Prefect's own runner starts Python afresh for each run, which takes longer than most webhook runs do, and its processes
+outlive it if it is killed. Here one process always stands by, and all hang on a lifeline.
+"""
+
+import logging
+import math
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from uuid import UUID
+
+from prefect.client.orchestration import SyncPrefectClient
+from prefect.client.schemas.filters import FlowRunFilter
+from prefect.client.schemas.objects import StateType
+from prefect.client.schemas.responses import FlowRunResponse, SetStateStatus
+from prefect.exceptions import ObjectNotFound
+from prefect.states import Cancelled, Crashed, Pending
+
+from zoosmith.flows.deployments import Deployment
+from zoosmith.infra.history.schema import now
+from zoosmith.infra.prefect.orphans import end_run
+from zoosmith.infra.process.spawning import spawn
+
+MISSED = "Missed"
+
+_log = logging.getLogger(__name__)
+_RUNS_AT_ONCE = 4
+_GRACE_SECONDS = 5
+_BEGUN = [StateType.PENDING, StateType.RUNNING, StateType.CANCELLING]
+
+
+class _Engine:
+    def __init__(self) -> None:
+        theirs, ours = os.pipe()
+        self.process = spawn("zoosmith.service.engine", theirs, sys.stderr.buffer)
+        self._order = os.fdopen(ours, "wb", buffering=0)
+        os.close(theirs)
+        self.deployment: Deployment | None = None
+        self.title = ""
+        self.stopped_at = math.inf
+
+    def take(self, deployment: Deployment, run: FlowRunResponse) -> None:
+        self.deployment, self.title = deployment, f"{run.parameters.get('zoo')} ({deployment.name})"
+        with suppress(BrokenPipeError), self._order:  # if it has died, so has the run
+            self._order.write(f"{deployment.flow.name} {run.id}".encode())
+
+    def stop(self) -> None:
+        if self.stopped_at == math.inf:
+            self.stopped_at = time.monotonic()
+            self.process.terminate()
+        elif time.monotonic() > self.stopped_at + _GRACE_SECONDS:
+            self.process.kill()
+
+    def end(self) -> None:
+        with suppress(subprocess.TimeoutExpired):
+            self.stop()
+            self.process.wait(self.stopped_at + _GRACE_SECONDS - time.monotonic())
+        self.process.kill()
+        self.process.wait()
+        self._order.close()
+
+
+class Runner:
+    def __init__(self, client: SyncPrefectClient, deployments: Mapping[UUID, Deployment]) -> None:
+        self.running: dict[UUID, _Engine] = {}
+        self._client, self._deployments = client, deployments
+        self._spare: _Engine | None = None
+        self._is_closed = False
+
+    def end_leftovers(self) -> None:
+        """Runs that an earlier service had begun. They would hold their nightly's one slot."""
+        begun = {"deployment_id": {"any_": list(self._deployments)}, "state": {"type": {"any_": _BEGUN}}}
+        for run in self._client.read_flow_runs(flow_run_filter=FlowRunFilter.model_validate(begun)):
+            end_run(self._client, run.id, Crashed(message="The service was killed."))
+
+    def step(self) -> None:
+        for run, engine in list(self.running.items()):
+            self._attend(run, engine)
+        due = self._client.get_scheduled_flow_runs_for_deployments(list(self._deployments), scheduled_before=now())
+        for each in self._without_superseded(due):
+            self._start(each)
+        if not (self._spare or self._is_closed) and not self.running:  # importing would slow a run
+            self._spare = _Engine()
+
+    def close(self) -> None:
+        self._is_closed = True
+        engines = [*self.running.values(), *filter(None, [self._spare])]
+        for engine in engines:
+            engine.stop()
+        for engine in engines:
+            engine.end()
+        with suppress(Exception):  # with the server away, the next service ends them
+            for run, engine in list(self.running.items()):
+                self._attend(run, engine, is_stopping=True)
+
+    def _attend(self, run: UUID, engine: _Engine, is_stopping: bool = False) -> None:
+        status = engine.process.poll()  # before the state is read, or a run that ends in between would seem to crash
+        try:
+            state = self._client.read_flow_run(run).state
+        except ObjectNotFound:
+            state = None
+        if status is None:
+            if state is None or state.is_cancelling() or state.is_cancelled():
+                engine.stop()
+            return
+        if state and not (state.is_completed() or state.is_failed() or state.is_scheduled()):
+            cause = "The service was stopped." if is_stopping else f"Its process ended with status {status}."
+            was_cancelled = state.is_cancelling() or (engine.stopped_at < math.inf and not is_stopping)
+            end_run(self._client, run, state := Cancelled() if was_cancelled else Crashed(message=cause))
+        _log.info("%s: %s", engine.title, f"{state.name}. {state.message or ''}" if state else "deleted")
+        engine.end()
+        self.running.pop(run, None)
+
+    def _without_superseded(self, due: list[FlowRunResponse]) -> list[FlowRunResponse]:
+        """After days of downtime, one nightly makes up for them all."""
+        nightlies = sorted((run for run in due if run.auto_scheduled), key=lambda run: run.expected_start_time or now())
+        latest = {run.deployment_id: run for run in nightlies}
+        superseded = {run.id for run in nightlies if run is not latest[run.deployment_id]}
+        for run in superseded:
+            self._client.set_flow_run_state(run, Cancelled(name=MISSED, message="A later one is due."), force=True)
+        return [run for run in due if run.id not in superseded]
+
+    def _start(self, run: FlowRunResponse) -> None:
+        assert run.deployment_id
+        deployment = self._deployments[run.deployment_id]
+        would_overlap = deployment.zoo and any(each.deployment is deployment for each in self.running.values())
+        if would_overlap or run.id in self.running or len(self.running) >= _RUNS_AT_ONCE or self._is_closed:
+            return
+        if self._client.set_flow_run_state(run.id, Pending()).status != SetStateStatus.ACCEPT:
+            return
+        spare, self._spare = self._spare, None
+        self.running[run.id] = engine = spare if spare and spare.process.poll() is None else _Engine()
+        engine.take(deployment, run)
+        _log.info("%s: started", engine.title)

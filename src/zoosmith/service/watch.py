@@ -1,0 +1,88 @@
+"""Keep an eye on the deployments' runs: when they are due, and which have crashed or were missed."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from datetime import datetime, timedelta
+from typing import Any
+from uuid import UUID
+
+from prefect.client.orchestration import SyncPrefectClient
+from prefect.client.schemas.filters import FlowRunFilter
+from prefect.client.schemas.objects import FlowRun, StateType
+from prefect.client.schemas.sorting import FlowRunSort
+
+from zoosmith.flows.deployments import Deployment
+from zoosmith.infra.history.schema import now
+from zoosmith.infra.notify import notify
+from zoosmith.infra.settings import Settings
+from zoosmith.service.runner import MISSED
+from zoosmith.web.status import GRACE
+
+_log = logging.getLogger(__name__)
+_REPORTED = "reported"
+_NEWS_FOR = timedelta(days=14)
+_LATEST_RUNS = 20
+
+
+class Watch:
+    def __init__(
+        self,
+        client: SyncPrefectClient,
+        deployments: Mapping[UUID, Deployment],
+        settings: Settings,
+        ui_url: str,
+        unsettled: Collection[UUID],
+        due_times: dict[str, list[datetime]],
+    ) -> None:
+        """The `unsettled` runs may yet turn out to be cancelled. `due_times` is kept up to date, by zoo."""
+        self._client, self._deployments, self._settings, self._ui_url = client, deployments, settings, ui_url
+        self._unsettled, self._due_times = unsettled, due_times
+
+    def step(self) -> None:
+        unsettled, mishaps = set(self._unsettled), defaultdict[tuple[str, str], list[FlowRun]](list)
+        for id_, deployment in self._deployments.items():
+            if deployment.zoo and deployment.schedule:
+                past = self._runs([id_], expected_start_time={"before_": now()}, tags={"all_": ["auto-scheduled"]})
+                coming = self._runs([id_], FlowRunSort.EXPECTED_START_TIME_ASC, expected_start_time={"after_": now()})
+                scheduled = [run for run in past + coming if run.auto_scheduled]
+                self._due_times[deployment.zoo] = [
+                    run.expected_start_time for run in scheduled if run.expected_start_time
+                ]
+                mishaps[deployment.zoo, "missed"] = list(filter(_was_missed, past))
+        crashed = {
+            "state": {"type": {"any_": [StateType.CRASHED]}},
+            "expected_start_time": {"after_": now() - _NEWS_FOR},
+        }
+        for run in self._runs(list(self._deployments), FlowRunSort.END_TIME_DESC, **crashed):
+            if run.id not in unsettled and run.id not in self._unsettled:
+                mishaps[str(run.parameters.get("zoo")), "crashed"].append(run)
+        for (zoo, mishap), runs in mishaps.items():
+            if fresh := [run for run in runs if f"{_REPORTED}-{mishap}" not in run.tags]:
+                self._report(zoo, mishap, fresh)
+
+    def _report(self, zoo: str, mishap: str, runs: list[FlowRun]) -> None:
+        """The tag outlives a restart, so nothing is reported twice."""
+        latest, others = runs[0], f" So did {len(runs) - 1} before it." if len(runs) > 1 else ""
+        if mishap == "missed":
+            what = f"the run that was due at {latest.expected_start_time:%Y-%m-%d %H:%M} UTC missed its time."
+        else:
+            what = f"a run crashed. {latest.state and latest.state.message}"
+        notify(self._settings, f"zoosmith, {zoo}: {what}{others}\n{self._ui_url}/runs/flow-run/{latest.id}")
+        _log.warning("%s: %s%s", zoo, what, others)
+        for run in runs:
+            tags = self._client.read_flow_run(run.id).tags
+            self._client.update_flow_run(run.id, tags=[*tags, f"{_REPORTED}-{mishap}"])
+
+    def _runs(
+        self, deployments: list[UUID], sort: FlowRunSort = FlowRunSort.EXPECTED_START_TIME_DESC, **conditions: Any
+    ) -> list[FlowRun]:
+        only = FlowRunFilter.model_validate({"deployment_id": {"any_": deployments}, **conditions})
+        return self._client.read_flow_runs(flow_run_filter=only, sort=sort, limit=_LATEST_RUNS)
+
+
+def _was_missed(run: FlowRun) -> bool:
+    """Not if somebody cancelled it."""
+    if run.state_type == StateType.CANCELLED or run.expected_start_time is None:
+        return run.state_name == MISSED
+    return (run.start_time or run.end_time or now()) - run.expected_start_time > GRACE

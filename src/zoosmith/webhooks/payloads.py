@@ -1,0 +1,114 @@
+"""What each sender's payload says about the configured zoos. No address in a payload is ever followed."""
+
+from collections.abc import Iterator
+from typing import Annotated, Any
+from urllib.parse import unquote_plus
+
+from pydantic import AliasPath, BaseModel, Field
+
+from zoosmith.infra.cache import key_of
+from zoosmith.infra.history.deliveries import Change
+from zoosmith.infra.settings import Settings
+from zoosmith.infra.storage.mlflow import folder_of
+from zoosmith.tasks.zoo.config import Config
+
+_NEVER_READ = (".md", ".txt", ".json", ".yaml", ".yml", ".png", ".jpg", ".csv", ".log", "/")
+
+
+def _at(*path: str, default: object = "") -> Any:
+    return Field(default, validation_alias=AliasPath(*path))
+
+
+class Payload(BaseModel):
+    """Any JSON object is one, so that pings and kinds of event yet to come succeed, and change nothing."""
+
+    def changes(self, config: Config, settings: Settings) -> Iterator[Change]:
+        raise NotImplementedError
+
+
+class MlflowEvent(Payload):
+    entity: str = ""
+    action: str = ""
+    timestamp: str = ""
+    name: str = _at("data", "name")
+    version: str | int = _at("data", "version")
+
+    def changes(self, config: Config, settings: Settings) -> Iterator[Change]:
+        """It does not say which server it is from, so each registry will be asked for the version."""
+        if self.entity in ("model_version", "model_version_alias") and self.action == "created":
+            folder = folder_of(self.name, str(self.version))
+            for name, zoo in config.zoos.items():
+                if zoo.source.startswith("mlflow+"):
+                    yield _change(name, folder, self.entity, self.timestamp)
+
+
+_Commit = Annotated[str, Field(pattern="^[0-9a-f]{7,64}$")]
+
+
+class _Ref(BaseModel):
+    ref: str
+    old: _Commit | None = Field(None, alias="oldSha")
+    new: _Commit | None = Field(None, alias="newSha")
+
+
+class HubEvent(Payload):
+    scope: str = _at("event", "scope")
+    kind: str = _at("repo", "type")
+    repo: str = _at("repo", "name")
+    refs: list[_Ref] = Field([], alias="updatedRefs")
+
+    def changes(self, config: Config, settings: Settings) -> Iterator[Change]:
+        from zoosmith.infra.storage.hub import Hub
+
+        for name, zoo in config.zoos.items():
+            if zoo.source.startswith("hf://") and (self.scope, self.kind) == ("repo.content", "model"):
+                for moved in self.refs:
+                    if moved.new and Hub(zoo.source).follows(self.repo, moved.ref):
+                        yield _change(name, moved.old or "", moved.new)
+
+
+class _Record(BaseModel):
+    event: str = _at("eventName")
+    time: str = _at("eventTime")
+    bucket: str = _at("s3", "bucket", "name")
+    key: str = _at("s3", "object", "key")
+    etag: str = _at("s3", "object", "eTag")
+    sequencer: str | None = _at("s3", "object", "sequencer")
+
+
+class S3Event(Payload):
+    """MinIO sends records, with encoded keys. EventBridge sends one detail, with the key as it is."""
+
+    records: list[_Record] = Field([], alias="Records")
+    event: str = _at("detail-type")
+    time: str = ""
+    bucket: str = _at("detail", "bucket", "name")
+    key: str = _at("detail", "object", "key")
+    etag: str = _at("detail", "object", "etag")
+    sequencer: str | None = _at("detail", "object", "sequencer")
+
+    def changes(self, config: Config, settings: Settings) -> Iterator[Change]:
+        uploads: list[tuple[_Record | S3Event, str]] = [(self, self.key)] if self.event == "Object Created" else []
+        uploads += [(record, unquote_plus(record.key)) for record in self.records if _is_upload(record.event)]
+        ours = [settings.cache_url, *(zoo.destination for zoo in config.zoos.values())]
+        for upload, key in uploads:
+            address = f"s3://{upload.bucket}/{key}"
+            for name, zoo in config.zoos.items():
+                is_ours = any(place and _holds(place, address) and _holds(zoo.source, f"{place}/") for place in ours)
+                if _holds(zoo.source, address) and not is_ours and not key.lower().endswith(_NEVER_READ):
+                    path = address.removeprefix(f"{zoo.source}/")
+                    yield _change(name, path, upload.etag, upload.sequencer or upload.time)
+
+
+def _is_upload(event: str) -> bool:
+    """MinIO counts a change of tags or of retention as a creation too."""
+    kind, _, how = event.removeprefix("s3:").partition(":")
+    return kind == "ObjectCreated" and how in ("Put", "Post", "Copy", "CompleteMultipartUpload")
+
+
+def _holds(place: str, address: str) -> bool:
+    return address.startswith(f"{place.rstrip('/')}/")
+
+
+def _change(zoo: str, subject: str, *identity: str) -> Change:
+    return Change(zoo, subject, key_of(zoo, subject, identity))

@@ -1,0 +1,192 @@
+"""One model's live graph, held from one task to the next."""
+
+import os
+import shutil
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from zoosmith.infra.cache import Lease, digest_of_file
+from zoosmith.infra.history.records import Figures
+from zoosmith.infra.settings import Settings
+from zoosmith.optimizer.driver import pipeline
+from zoosmith.optimizer.errors import UNCOMPUTABLE_WEIGHT, RuleError
+from zoosmith.optimizer.files import snapshot
+from zoosmith.optimizer.files.reading import load
+from zoosmith.optimizer.files.sample_files import NamedSamples
+from zoosmith.optimizer.files.writing import save
+from zoosmith.optimizer.ir import Model
+from zoosmith.optimizer.options import Options
+from zoosmith.optimizer.report.document import Report, build_report, describe
+from zoosmith.optimizer.report.outcome import REPORT_SUFFIX, Outcome, PassStats, Tuning, Verdict
+from zoosmith.optimizer.runtime import latency
+from zoosmith.tasks.fingerprint import Code, installed_code
+from zoosmith.tasks.worker import fetching, publishing
+from zoosmith.tasks.zoo.job import FetchedModel, Job, Published, SavedModel
+
+
+class ModelWorker:
+    """A state of the model is the source's digest or a snapshot's. Any can be asked for; the last is at hand."""
+
+    _source: FetchedModel
+    _report: Report
+
+    def __init__(self, job: Job, lease: Lease) -> None:
+        self._job = job
+        self._lease = lease
+        self._live: dict[str, Model] = {}
+        self._saved: dict[str, dict[str, Path]] = {}
+
+    def code(self) -> Code:
+        return installed_code()
+
+    def added_bytes(self) -> int:
+        return self._lease.added_bytes
+
+    def fetch(self) -> FetchedModel:
+        self._source = fetching.fetch(self._job, self._lease)
+        return self._source
+
+    def run_pass(self, state: str, name: str, options: Options) -> tuple[str, PassStats]:
+        model = self._take(state)
+        stats = pipeline.run_pass(model, pipeline.PASSES[name], options)
+        if stats.changed or state == self._source.digest:
+            try:
+                state = snapshot.store(model, self._lease)
+            except UNCOMPUTABLE_WEIGHT as error:
+                culprit = self._rule_of_bad_weight(state, stats, options)
+                raise RuleError(culprit, f"{type(error).__name__}: {error}") from error
+        self._live = {state: model}
+        return state, stats
+
+    def reproduce(self, state: str, name: str, rule: str, options: Options) -> str:
+        from zoosmith.optimizer.driver.reproducer import reproduce
+
+        return reproduce(self._take(state), pipeline.PASSES[name], rule, options)
+
+    def tune(self) -> Tuning:
+        from zoosmith.optimizer.tuning import Subject, tune
+
+        files = self._samples(), self._paths(self._source.data_files)
+        subject = Subject(self._lease.path(self._source.model), self._job.checks, *files)
+        return tune(subject, self._job.options, Settings.read().tuning_decisions)
+
+    def save(self, state: str) -> SavedModel:
+        files = self._files(state)
+        return SavedModel(
+            digest_of_file(files[self._job.file_name]), sum(path.stat().st_size for path in files.values())
+        )
+
+    def verify(self, state: str, threads: int) -> Verdict:
+        from zoosmith.optimizer.verify import verify
+
+        models = self._lease.path(self._source.model), self._files(state)[self._job.file_name]
+        return verify(*models, self._job.checks, threads=threads, keeps_names=True, **self._inputs())
+
+    def write_report(self, state: str, outcome: Outcome, result_bytes: int) -> tuple[Figures, Figures]:
+        """Returns the model before and after."""
+        description = describe(self._model(state))
+        options, source_bytes = self._job.options, self._source.bytes
+        report = build_report(description, outcome, options, source_bytes=source_bytes, result_bytes=result_bytes)
+        self._report = report
+        before, after = (
+            Figures(s["nodes"], s["file_bytes"], s["operators"]) for s in (report["before"], report["after"])
+        )
+        return before, after
+
+    def plan_trials(self, state: str, is_first: bool) -> None:
+        from zoosmith.optimizer.verify import accepted_feeds
+
+        job = self._job
+        feeds = accepted_feeds(self._lease.path(self._source.model), job.checks, **self._inputs())[0]
+        models = self._original()[job.file_name], self._files(state)[job.file_name]
+        libraries = list(map(Path, job.config.custom_op_libraries))
+        self._trials = latency.prepared_trials(*models, feeds, job.options.threads, libraries, is_first=is_first)
+
+    def prepare_trial(self) -> bool:
+        """Whether there is another."""
+        self._prepared = list(islice(self._trials, 1))
+        return bool(self._prepared)
+
+    def run_trial(self) -> latency.Timing:
+        return self._prepared.pop()()
+
+    def publish(self, state: str) -> Published:
+        return publishing.publish(self._job, self._source, self._files(state), self._report, self._lease.cache)
+
+    def publish_stand_in(self, state: str, reason: str) -> Published:
+        """The last good result of this very source stays. Without one, the original is published.
+
+        The rejected result may be there already, from a run that did not time it or had another runtime.
+        """
+        current = publishing.current_result(self._job, self._lease.cache)
+        is_whole = current and current.versions[self._job.name + REPORT_SUFFIX]
+        is_good = current and current.digest != self.save(state).digest
+        if current and is_whole and is_good and current.origin == publishing.origin_of(self._job, self._source):
+            return current
+        report = {"status": "original", "reason": reason}
+        return publishing.publish(self._job, self._source, self._original(), report, self._lease.cache)
+
+    def _rule_of_bad_weight(self, state: str, stats: PassStats, options: Options) -> str:
+        """Rules are let in one after another, as they are when the command line meets the weight in its draft."""
+        pass_ = pipeline.PASSES[stats.name]
+        rules = [step.name for step in pass_.steps if step.name in stats.rule_counts] or [pass_.name]
+        for count, rule in enumerate(rules[:-1], 1):
+            model = self._take(state)
+            pipeline.run_pass(model, pass_, replace(options, skip=options.skip.union(rules[count:])))
+            try:
+                snapshot.store(model, self._lease)
+            except UNCOMPUTABLE_WEIGHT:
+                return rule
+        return rules[-1]
+
+    def _take(self, state: str) -> Model:
+        """For work that changes the model, and may fail halfway."""
+        self._model(state)
+        return self._live.pop(state)
+
+    def _model(self, state: str) -> Model:
+        if state not in self._live:
+            self._live.clear()
+            self._live[state] = self._load() if state == self._source.digest else snapshot.restore(state, self._lease)
+        return self._live[state]
+
+    def _load(self) -> Model:
+        return load(self._lease.path(self._source.model), self._paths(self._source.data_files))
+
+    def _files(self, state: str) -> dict[str, Path]:
+        if state not in self._saved:
+            self._saved.clear()
+            self._saved[state] = self._write(self._model(state), "result")
+        return self._saved[state]
+
+    def _original(self) -> dict[str, Path]:
+        """Its external data, if any, in one file that is named by its content, like a result's."""
+        if self._source.data_files:
+            return self._write(self._load(), "original")
+        return {self._job.file_name: self._lease.path(self._source.model)}
+
+    def _write(self, model: Model, folder_name: str) -> dict[str, Path]:
+        folder = self._lease.scratch / folder_name
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir()
+        return {path.name: path for path in save(model, folder / self._job.file_name)}
+
+    def _inputs(self) -> dict[str, Any]:
+        """What it takes to run the original, whose files do not lie beside it."""
+        return {
+            "input_shapes": self._job.options.input_shapes,
+            "equal_dims": self._job.options.equal_dims,
+            "samples": self._samples(),
+            "data_files": self._paths(self._source.data_files),
+        }
+
+    def _samples(self) -> dict[str, Path]:
+        """Of one that was not fetched, only the name is used."""
+        digests = self._source.samples
+        files = {name: self._lease.path(digest) if digest else Path(os.devnull) for name, digest in digests.items()}
+        return NamedSamples(files) if self._job.config.samples else files
+
+    def _paths(self, digests: dict[str, str]) -> dict[str, Path]:
+        return {name: self._lease.path(digest) for name, digest in digests.items()}
