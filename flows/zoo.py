@@ -124,7 +124,7 @@ def _clean_up(request: Request, plan: Plan, recorder: _Recorder, cache: Cache, s
 
 
 def _describe(request: Request, trigger: str) -> Run:
-    code = installed_code()
+    code = installed_code().with_plugins(name for _, layer in request.config.layers() for name in layer.plugins)
     return Run(
         request.source,
         request.destination,

@@ -1,5 +1,6 @@
 """Find a zoo's models, and tell from the listings alone which of them need no work."""
 
+import functools
 import time
 from dataclasses import dataclass, replace
 
@@ -40,11 +41,12 @@ def discover(request: Request, cache: Cache) -> Plan:
     keys = {job.name: _job_key(job) for job in found.jobs}
     job_results = cache.map(lambda key: recall(cache, key, JobResult), keys.values())
     listed = found.sources | found.samples
-    code, unchanged, pending = installed_code().whole, [], []
+    code_with = functools.cache(lambda plugins: installed_code().with_plugins(plugins).whole)
+    unchanged, pending = [], []
     for job, job_result in zip(found.jobs, job_results):
         if (
             job_result
-            and job_result.code == code
+            and job_result.code == code_with(tuple(job.config.plugins))
             and not (job_result.is_untimed and job.config.measure_latency)
             and not _is_due_for_retry(job_result)
             and _holds(listed, job_result.source_versions)

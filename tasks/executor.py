@@ -9,7 +9,7 @@ from zoosmith.infra.cache import key_of
 from zoosmith.infra.process.supervisor import Remote
 from zoosmith.optimizer.options import Options
 from zoosmith.optimizer.report.outcome import PassStats, Tuning, Verdict
-from zoosmith.optimizer.rewrite.rules import Pass
+from zoosmith.optimizer.rewrite.passes import Pass
 from zoosmith.optimizer.runtime.latency import cpu_name
 from zoosmith.tasks import model
 from zoosmith.tasks.worker import ModelWorker
@@ -39,7 +39,7 @@ class CachedExecutor:
 
     def run(self, pass_: Pass, options: Options) -> PassStats:
         self.running_pass = pass_.name
-        task = model.pass_task(pass_.name, self.distrusts_snapshots)
+        task = model.pass_task(pass_.name, pass_.summary, self.distrusts_snapshots)
         step, was_cached = self._call(task, self._pass_key(pass_, options), self.state, options)
         self.state, self.running_pass = step.state, None
         return replace(step.stats, cached=was_cached)

@@ -2,13 +2,15 @@
 
 import platform
 from collections import defaultdict
-from dataclasses import astuple, dataclass
+from collections.abc import Iterable
+from dataclasses import astuple, dataclass, replace
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
 from zoosmith import optimizer
-from zoosmith.infra.cache import digest_of_file, key_of
+from zoosmith.infra.cache import key_of
+from zoosmith.optimizer.driver.sources import digest_of_sources, plugin_sources
 
 _LIBRARIES = ("zoosmith", "onnx", "onnxruntime", "numpy", "protobuf", "ml-dtypes")
 
@@ -26,16 +28,19 @@ class Code:
     def whole(self) -> str:
         return key_of(astuple(self))
 
+    def with_plugins(self, plugins: Iterable[str]) -> "Code":
+        """As their files are now."""
+        return replace(self, passes=self.passes | {name: digest_of_sources(plugin_sources(name)) for name in plugins})
+
 
 @cache
 def installed_code() -> Code:
     """As of the first call, which a process makes as it starts: what it has imported does not change with the files."""
-    parts: dict[str, dict[str, str]] = defaultdict(dict)
+    parts = defaultdict[str, list[Path]](list)
     for package in (Path(optimizer.__file__).parent, Path(__file__).parent):
         for file in package.rglob("*.py"):
-            path = file.relative_to(package.parent)
-            parts[_part_of(path)][path.as_posix()] = digest_of_file(file)
-    keys = {part: key_of(files) for part, files in parts.items()}
+            parts[_part_of(file.relative_to(package.parent))].append(file)
+    keys = {part: digest_of_sources(files) for part, files in parts.items()}
     verifier, core = keys.pop("verify"), keys.pop("core")
     versions = {name: version(name) for name in _LIBRARIES} | {"python": platform.python_version()}
     return Code(keys, verifier, core, versions)

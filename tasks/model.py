@@ -9,7 +9,6 @@ from zoosmith.infra.history.database import Database
 from zoosmith.infra.history.latencies import is_first_latency, store_latency
 from zoosmith.infra.history.records import LatencyKey, Trials
 from zoosmith.infra.process.supervisor import Remote
-from zoosmith.optimizer.driver.pipeline import PASSES
 from zoosmith.optimizer.options import Options
 from zoosmith.optimizer.report.outcome import PassStats, Tuning, Verdict
 from zoosmith.tasks.caching import cached_task, plain_task
@@ -32,14 +31,14 @@ def fetch(worker: Remote[ModelWorker]) -> FetchedModel:
 
 
 @cache
-def pass_task(name: str, refresh: bool) -> Task[[str, Remote[ModelWorker], str, Options], PassResult]:
+def pass_task(name: str, summary: str, refresh: bool) -> Task[[str, Remote[ModelWorker], str, Options], PassResult]:
     """A task with the pass's own name. With `refresh`, it runs even if its result is cached."""
 
     def run(key: str, worker: Remote[ModelWorker], state: str, options: Options) -> PassResult:
         return PassResult(*worker.call(ModelWorker.run_pass, state, name, options, pause_after=_UNDISTURBED_SECONDS))
 
     run.__name__ = run.__qualname__ = name
-    run.__doc__ = PASSES[name].summary
+    run.__doc__ = summary
     return cached_task(run).with_options(refresh_cache=True) if refresh else cached_task(run)
 
 

@@ -14,12 +14,13 @@ import onnx
 import onnx.parser
 from onnx import helper, numpy_helper
 
-from zoosmith.optimizer.driver.pipeline import run_pass, run_pipeline
+from zoosmith.optimizer.driver.pipeline import Pipeline, run_pass
 from zoosmith.optimizer.files.reading import load
 from zoosmith.optimizer.files.writing import save
 from zoosmith.optimizer.options import Options
 from zoosmith.optimizer.runtime.sessions import open_session
 
+PASSES = Pipeline.of().passes
 TOLERANCES = {"float16": 1e-2, "float32": 1e-4, "float64": 1e-9}
 
 
@@ -164,7 +165,7 @@ def optimize_unchecked(model, options=None):
         source, target = Path(folder, "in.onnx"), Path(folder, "out.onnx")
         onnx.save(model, source)
         live = load(source)
-        history = run_pipeline(lambda pass_: run_pass(live, pass_, options), options)
+        history = Pipeline.of(options.plugins).run(lambda pass_: run_pass(live, pass_, options), options)
         save(live, target)
         return Result(onnx.load(target), sum((Counter(stats.rule_counts) for stats in history), Counter()))
 

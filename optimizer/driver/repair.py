@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Protocol
 
-from zoosmith.optimizer.driver import pipeline
+from zoosmith.optimizer.driver.pipeline import Pipeline
 from zoosmith.optimizer.errors import ModelError, RuleError
 from zoosmith.optimizer.options import Options
 from zoosmith.optimizer.report.outcome import NAMES_TAKEN_FOR_EQUAL, Outcome, PassStats, Repair, Tuning, Verdict
-from zoosmith.optimizer.rewrite.rules import Pass
+from zoosmith.optimizer.rewrite.passes import Pass
 
 MAX_REPAIRS = 5
 _ANNOTATING = "annotate_distinct_dimensions"
@@ -37,16 +37,18 @@ class PassExecutor(Protocol):
 def optimize(executor: PassExecutor, options: Options, *, verify: bool = True, tuning: Tuning | None = None) -> Outcome:
     """Afterwards a publishable result is the executor's current state, and its last draft."""
     options = tuning.applied_to(options) if tuning else options
-    repairs: list[Repair] = []
+    pipeline, repairs = Pipeline.of(options.plugins), list[Repair]()
     while True:
-        attempt = _Attempt(executor, replace(options, skip=options.skip | {repair.rule for repair in repairs}), verify)
+        attempt = _Attempt(
+            pipeline, executor, replace(options, skip=options.skip | {repair.rule for repair in repairs}), verify
+        )
         may_repair = len(repairs) < MAX_REPAIRS
         try:
             attempt.run()
         except RuleError as error:
-            if not may_repair or not _can_skip(error.rule, attempt.options):
+            if not may_repair or not (repair := attempt.find_raiser(error)):
                 raise ModelError(str(error)) from error
-            repairs.append(attempt.repair(len(attempt.history), error.rule, error.reason))
+            repairs.append(repair)
             continue
         verdict = attempt.check()
         if verdict and verdict.reason.endswith(NAMES_TAKEN_FOR_EQUAL) and _ANNOTATING not in options.enable:
@@ -63,7 +65,8 @@ def optimize(executor: PassExecutor, options: Options, *, verify: bool = True, t
 class _Attempt:
     """One run of the pipeline, any beginning of which can be played again."""
 
-    def __init__(self, executor: PassExecutor, options: Options, verify: bool) -> None:
+    def __init__(self, pipeline: Pipeline, executor: PassExecutor, options: Options, verify: bool) -> None:
+        self.pipeline = pipeline
         self.executor = executor
         self.options = options
         self.verify = verify
@@ -78,7 +81,7 @@ class _Attempt:
             return self.history[-1]
 
         self.executor.restart()
-        pipeline.run_pipeline(run_pass, self.options)
+        self.history = self.pipeline.run(run_pass, self.options)
 
     def check(self) -> Verdict | None:
         return self.executor.verify(self.options) if self.verify else self.executor.write()
@@ -87,23 +90,42 @@ class _Attempt:
         """None if the fault lies in what cannot be left out."""
         suspects = [index for index, stats in enumerate(self.history[:-1]) if stats.rule_counts or not index]
         index = suspects[_first(suspects, self._breaks)]
-        pass_, fired = self.passes[index], self.history[index].rule_counts
-        # Rules are let in one after another, so one is found even where two are wrong.
-        rules = [step.name for step in pass_.steps if step.name in fired] or [pass_.name]
-        rule = rules[_first(range(len(rules)), lambda last: self._breaks(index, without=rules[last + 1 :]))]
-        return self.repair(index, rule, reason) if _can_skip(rule, self.options) else None
+        fired = self.history[index].rule_counts
+        rules = [step.name for step in self.passes[index].steps if step.name in fired]
+        return self._repair(index, self._first_wrong(index, rules, self._breaks), reason)
 
-    def repair(self, index: int, rule: str, reason: str) -> Repair:
+    def find_raiser(self, error: RuleError) -> Repair | None:
+        """An error may name only its pass, as when it came between rules or from a weight that is computed late."""
+        index, pass_ = len(self.history), self.passes[-1]
+        rules = [step.name for step in pass_.steps_under(self.options)] if error.rule == pass_.name else []
+        return self._repair(index, self._first_wrong(index, rules, self._raises) if rules else error.rule, error.reason)
+
+    def _first_wrong(self, index: int, rules: list[str], fails: Callable[[int, Sequence[str]], bool]) -> str:
+        """Rules are let in one by one, so one is found even where two are wrong. The pass, if it fails with none."""
+        names = [self.passes[index].name, *rules]
+        return names[_first(range(len(names)), lambda count: fails(index, rules[count:]))]
+
+    def _repair(self, index: int, rule: str, reason: str) -> Repair | None:
+        if rule in self.options.skip or not self.pipeline.can_skip(rule):
+            return None
         self._replay(index)
         pass_ = self.passes[index]
         return Repair(pass_.name, rule, reason, self.executor.reproduce(pass_, rule, self.options))
 
+    def _raises(self, index: int, without: Sequence[str] = ()) -> bool:
+        self._replay(index)
+        skip = self.options.skip.union(filter(self.pipeline.can_skip, without))
+        try:
+            self.executor.run(self.passes[index], replace(self.options, skip=skip))
+        except RuleError:
+            return True
+        return False
+
     def _breaks(self, index: int, without: Sequence[str] = ()) -> bool:
         """Whether the model is wrong if the pipeline is cut short after this pass."""
-        self._replay(index)
-        left_out = [rule for rule in without if _can_skip(rule, self.options)]
+        if self._raises(index, without):
+            return True
         try:
-            self.executor.run(self.passes[index], replace(self.options, skip=self.options.skip.union(left_out)))
             self.executor.run(self.passes[-1], self.options)  # only a finished model can be written
         except RuleError:
             return True
@@ -120,11 +142,3 @@ class _Attempt:
 def _first(candidates: Sequence[int], is_broken: Callable[[int], bool]) -> int:
     """The position of the first broken candidate. The last is known to be broken, so it is never tried."""
     return bisect_left(candidates, True, hi=max(len(candidates) - 1, 0), key=is_broken)
-
-
-def _can_skip(name: str, options: Options) -> bool:
-    try:
-        pipeline.check_skip(frozenset({name}))
-    except ModelError:
-        return False
-    return name not in options.skip

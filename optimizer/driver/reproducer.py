@@ -10,7 +10,7 @@ import onnx.parser
 import onnx.printer
 from onnx import GraphProto, ModelProto, NodeProto, ValueInfoProto, helper
 
-from zoosmith.optimizer.driver import pipeline
+from zoosmith.optimizer.driver.pipeline import Pipeline, run_pass
 from zoosmith.optimizer.errors import ModelError, RuleError
 from zoosmith.optimizer.files.encode import encode_alone, encode_tensor
 from zoosmith.optimizer.files.reading import load
@@ -18,7 +18,7 @@ from zoosmith.optimizer.files.writing import save
 from zoosmith.optimizer.ir import Dim, Model
 from zoosmith.optimizer.options import Options
 from zoosmith.optimizer.rewrite import Rewriter
-from zoosmith.optimizer.rewrite.rules import Pass
+from zoosmith.optimizer.rewrite.passes import Pass
 
 _MAX_WEIGHT_BYTES = 32 * 1024
 _MAX_NODES = 40
@@ -115,8 +115,9 @@ def _fails(text: str, pass_: Pass, options: Options) -> bool:
         try:
             before.write_bytes(onnx.parser.parse_model(text).SerializeToString())
             model = load(before)
-            for each in (pipeline.PASSES["prepare"], pass_, pipeline.PASSES["finish"]):
-                pipeline.run_pass(model, each, options)
+            ours = Pipeline.of().passes
+            for each in (ours["prepare"], pass_, ours["finish"]):
+                run_pass(model, each, options)
             save(model, after)
             return verify(before, after, equal_dims=options.equal_dims, keeps_names=True).status == "mismatch"
         except RuleError:

@@ -18,7 +18,7 @@ from zoosmith.optimizer.ir import Model
 from zoosmith.optimizer.options import Checks, Options
 from zoosmith.optimizer.report.document import Report, build_report, describe, encode_report
 from zoosmith.optimizer.report.outcome import REPORT_SUFFIX, Outcome, PassStats, Tuning, Verdict
-from zoosmith.optimizer.rewrite.rules import Pass
+from zoosmith.optimizer.rewrite.passes import Pass
 
 
 def optimize_file(

@@ -67,3 +67,24 @@ def signature(op: str, opset: int) -> Signature | None:
         return Signature(defs.get_schema(op_type, opset, domain))
     except defs.SchemaError:
         return None
+
+
+@cache
+def check_operator(op: str, *settings: str) -> None:
+    """For rules: raises unless some opset has the operator and each setting. Other domains are taken on trust."""
+    if "::" in op:
+        return
+    if not defs.has(op):
+        raise _misspelt("ONNX has no operator", op, {schema.name for schema in defs.get_all_schemas()})
+    known, opset = set[str](), defs.onnx_opset_version()
+    while not known.issuperset(settings) and (version := signature(op, opset)):
+        known, opset = known.union(version.attributes, version.inputs), version.since - 1
+    for name in (name for name in settings if name not in known):
+        raise _misspelt(f"{op} has no attribute or input", name, known)
+
+
+def _misspelt(message: str, name: str, known: set[str]) -> TypeError:
+    from difflib import get_close_matches
+
+    hint = "".join(f"; did you mean {near}?" for near in get_close_matches(name, known, 1))
+    return TypeError(f"{message} called {name}{hint}")

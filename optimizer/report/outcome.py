@@ -32,6 +32,8 @@ class PassStats:
     operators: list[str] = field(default_factory=list)
     """Those that the model has afterwards, by which passes with nothing to look at are left out."""
     opset: int = 0
+    converged: bool = True
+    """False if it was still rewriting in the last round that its stage may take."""
 
 
 @dataclass(frozen=True)
@@ -107,6 +109,12 @@ class Outcome:
     """None if verification was not asked for."""
     repairs: list[Repair] = field(default_factory=list)
     tuning: Tuning | None = None
+
+    @property
+    def warnings(self) -> list[str]:
+        rules = dict.fromkeys(rule for stats in self.passes if not stats.converged for rule in stats.rule_counts)
+        cause = f"a stage did not converge: {', '.join(rules)} still applied in its last round"
+        return [f"{cause}, and may be undoing other rules"] if rules else []
 
     @property
     def is_publishable(self) -> bool:

@@ -12,7 +12,7 @@ from zoosmith.optimizer.evaluate import evaluate
 from zoosmith.optimizer.evaluate.kernels import MOVING
 from zoosmith.optimizer.ir import Array, Graph, Model, Node, Tensor, Value, dtypes
 from zoosmith.optimizer.ir.sensitivity import Sensitivity
-from zoosmith.optimizer.ir.signature import Signature, signature
+from zoosmith.optimizer.ir.signature import Signature, check_operator, signature
 from zoosmith.optimizer.ir.tensor import ArrayTensor, derive
 from zoosmith.optimizer.shapes import infer
 
@@ -67,7 +67,8 @@ class Builder:
         opset = self.model.opsets[domain] if domain else self.opset
         known = signature(op, opset)
         if known is None and not domain:
-            raise NotKnown  # this opset lacks the operator
+            check_operator(op)
+            raise NotKnown(f"opset {opset} has no {op}")
         inputs, attrs = list(operands), {}
         for name, setting in settings.items():
             if setting is None:
@@ -78,7 +79,8 @@ class Builder:
             elif known is None or name in known.attributes:
                 attrs[known.attributes[name] if known else name] = _as_attribute(setting)
             else:
-                raise NotKnown  # this opset lacks the setting
+                check_operator(op, name)
+                raise NotKnown(f"{op} has no {name} in opset {opset}")
         while inputs and inputs[-1] is None:
             inputs.pop()
         values = [self._as_value(operand, index, inputs, known) for index, operand in enumerate(inputs)]

@@ -20,6 +20,7 @@ from typing import Any, NamedTuple
 from zoosmith.optimizer.errors import NotKnown
 from zoosmith.optimizer.ir import Node, Value, dtypes
 from zoosmith.optimizer.ir.operators import ASSOCIATIVE, COMMUTATIVE
+from zoosmith.optimizer.ir.signature import check_operator
 
 Bindings = dict[object, Any]
 Matches = Iterator[None]
@@ -43,6 +44,8 @@ class Pattern:
     """The operators that can make a matching value, if it has to have a producer."""
     needs: frozenset[str] = frozenset()
     """The operators without which a graph has no match."""
+    names: frozenset[str] = frozenset()
+    """What a match may bind."""
 
     def match(self, operand: Operand, bindings: Bindings) -> Matches:
         raise NotImplementedError
@@ -103,6 +106,7 @@ def _bind(bindings: Bindings, key: object, found: object) -> Matches:
 class Variable(Pattern):
     def __init__(self, name: str | None, must_be_constant: bool = False) -> None:
         self.name = name
+        self.names = frozenset({name} if name else ())
         self.must_be_constant = must_be_constant
 
     def match(self, operand: Operand, bindings: Bindings) -> Matches:
@@ -164,6 +168,7 @@ class Operation(Computed):
         self.settings = list(settings.items())
         self.roots = frozenset({op})
         self.needs = self.roots.union(*(pattern.needs for pattern in inputs))
+        self.names = _names_in(*inputs, *settings.values())
 
     def match_node(self, node: Node, bindings: Bindings) -> Matches:
         operands = [value for value in node.inputs[: len(self.inputs)] if value is not None]
@@ -181,6 +186,7 @@ class Chain(Computed):
         may_divide = op == "Mul" and any(isinstance(pattern, Number) for pattern in operands)
         self.roots = frozenset({op, "Div"} if may_divide else {op})
         self.needs = frozenset().union(*(pattern.needs for pattern in operands))
+        self.names = _names_in(*operands)
 
     def match_node(self, node: Node, bindings: Bindings) -> Matches:
         for leaves in self._leaves(node.output, len(self.operands)):
@@ -213,6 +219,7 @@ class Alternatives(Pattern):
         if all(option.roots for option in options):
             self.roots = frozenset().union(*(option.roots for option in options))
         self.needs = frozenset.intersection(*(option.needs for option in options))
+        self.names = _names_in(*options)
 
     def match(self, operand: Operand, bindings: Bindings) -> Matches:
         for option in self.options:
@@ -222,13 +229,17 @@ class Alternatives(Pattern):
 class Wrapper(Pattern):
     def __init__(self, inner: Pattern, name: str | None, exclusive: bool) -> None:
         self.inner, self.name, self.is_exclusive = inner, name, exclusive
-        self.roots, self.needs = inner.roots, inner.needs
+        self.roots, self.needs, self.names = inner.roots, inner.needs, _names_in(inner, Variable(name))
 
     def match(self, operand: Operand, bindings: Bindings) -> Matches:
         if isinstance(operand, Value):
             for _ in self.inner.match(operand, bindings):
                 if not self.is_exclusive or operand.sole_reader is not None:
                     yield from _bind(bindings, self.name or self, operand.producer)
+
+
+def _names_in(*parts: object) -> frozenset[str]:
+    return frozenset().union(*(part.names for part in parts if isinstance(part, Pattern)))
 
 
 def _match_in_order(patterns: Sequence[Pattern], operands: Sequence[Operand], bindings: Bindings) -> Matches:
@@ -288,7 +299,11 @@ def _chain(op: str, operands: Sequence[Pattern]) -> Pattern:
 
 class _Operators:
     def __getattr__(self, name: str) -> Callable[..., Pattern]:
+        if name.startswith("_"):
+            raise AttributeError(name)
+
         def pattern(*inputs: Pattern | float, **settings: Any) -> Pattern:
+            check_operator(name, *settings)
             patterns = [found if isinstance(found, Pattern) else Number(found) for found in inputs]
             return _chain(name, patterns) if name in ASSOCIATIVE and patterns else Operation(name, patterns, settings)
 

@@ -12,7 +12,8 @@ from zoosmith.optimizer.ir.sensitivity import is_rounded
 from zoosmith.optimizer.options import Options
 from zoosmith.optimizer.rewrite.builder import Builder
 from zoosmith.optimizer.rewrite.cost import Moves, growth
-from zoosmith.optimizer.rewrite.rules import Pass, Replacement, Rule, Step, Sweep
+from zoosmith.optimizer.rewrite.passes import Pass
+from zoosmith.optimizer.rewrite.rules import Replacement, Rule, Step
 from zoosmith.optimizer.shapes import infer
 
 _REWRITES_PER_NODE = 200  # far more than any pass needs; past it, rules are undoing one another
@@ -41,7 +42,7 @@ class Rewriter:
         self._budget = _REWRITES_PER_NODE * (len(model.order) + len(model.provenance.originals) + 100)
 
     def run(self, pass_: Pass) -> None:
-        """Whatever goes wrong is laid at the door of the rule at work or, between rules, of the pass."""
+        """Whatever goes wrong is blamed on the rule at work or, between rules, of the pass."""
         self._buys_speed = pass_.target is not None
         try:
             self._run(pass_.steps_under(self.options))
@@ -61,7 +62,7 @@ class Rewriter:
             self.settle()
             self._index([])
         for step in steps:
-            if isinstance(step, Sweep) and step.may_apply(self.model.operators, self.model.opset):
+            if not isinstance(step, Rule) and step.may_apply(self.model.operators, self.model.opset):
                 self._step, self._is_sweep_exact, started = step.name, step.is_exact, perf_counter()
                 step.function(self)
                 self.settle()
@@ -74,7 +75,7 @@ class Rewriter:
             replacement = make(self.build)
         except NotKnown:
             replacement = None
-        moves = _moves(node, replacement)
+        moves = moves_of(node, replacement)
         if replacement is None or not (self._is_sweep_exact or self._may_round_otherwise(moves)):
             self.build.discard()
             return False
@@ -153,17 +154,24 @@ class Rewriter:
     def _try(self, rule: Rule, node: Node) -> bool:
         self.build.begin(node)
         for replacement in rule.proposals(self.build, node):
-            moves = _moves(node, replacement)
-            if self._is_affordable(rule, moves) and (rule.is_exact or self._may_round_otherwise(moves)):
+            if replacement is None or isinstance(replacement, NotKnown):
+                continue
+            if not self.objection(rule, moves := moves_of(node, replacement)):
                 self._commit(node, moves)
                 return True
         return False
 
-    def _is_affordable(self, rule: Rule, moves: Moves) -> bool:
-        if not self.build.made or self._buys_speed:
-            return True
-        nodes, weight_bytes = growth(moves, self.build.made)
-        return (nodes <= 0 or rule.may_add_nodes) and (weight_bytes <= self._spare_bytes or rule.may_add_weights)
+    def objection(self, rule: Rule, moves: Moves) -> str | None:
+        """Why what the builder has just made is turned down."""
+        if self.build.made and not self._buys_speed:
+            nodes, weight_bytes = growth(moves, self.build.made)
+            if nodes > 0 and not rule.may_add_nodes:
+                return "it would add nodes, as when other nodes read what it matched"
+            if weight_bytes > self._spare_bytes and not rule.may_add_weights:
+                return "it would add weights, as when other nodes share them"
+        if not (rule.is_exact or self._may_round_otherwise(moves)):
+            return "it may round differently, and a later node depends on the last digit"
+        return None
 
     def _may_round_otherwise(self, moves: Moves) -> bool:
         """Not where the model needs the last digit of a result, unless that of each operand is arbitrary already."""
@@ -228,9 +236,11 @@ class Rewriter:
         return removed
 
 
-def _moves(root: Node, replacement: Replacement) -> Moves:
+def moves_of(root: Node, replacement: Replacement) -> Moves:
     if isinstance(replacement, Value):
         replacement = (replacement,)
+    elif not isinstance(replacement, Mapping | Sequence | None):
+        raise TypeError(f"a rule returns values, not a {type(replacement).__name__}")
     pairs = replacement.items() if isinstance(replacement, Mapping) else zip(root.outputs, replacement or ())
     return [(old, new) for old, new in pairs if new is not None and new is not old]
 

@@ -1,23 +1,19 @@
-"""Rules, and the passes that they make up."""
+"""Rules: a pattern, and a function that builds its replacement."""
 
 import inspect
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
-from types import ModuleType
-from typing import TYPE_CHECKING, Any, overload
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NoReturn
 
 from zoosmith.optimizer.errors import NotKnown
 from zoosmith.optimizer.ir import Node, Value
-from zoosmith.optimizer.options import Options
-from zoosmith.optimizer.rewrite.pattern import Bindings, Pattern, numbers_keep_rank
-
-if TYPE_CHECKING:
-    from zoosmith.optimizer.rewrite.builder import Builder
-    from zoosmith.optimizer.rewrite.rewriter import Rewriter
+from zoosmith.optimizer.ir.signature import check_operator
+from zoosmith.optimizer.rewrite.builder import Builder
+from zoosmith.optimizer.rewrite.pattern import Alternatives, Bindings, Pattern, numbers_keep_rank
 
 Replacement = Value | Sequence[Value | None] | Mapping[Value, Value] | None
-"""For the node's first output; for each of its outputs; for any values at all; or no, thank you."""
+"""For the node's first output; for each of its outputs; for any values at all; or None to decline."""
 
 OLDEST_OPSET = 7
 """Before this, broadcasting worked differently. ONNX Runtime starts here too."""
@@ -46,18 +42,6 @@ class Step:
 
 
 @dataclass(frozen=True)
-class Sweep(Step):
-    """Looks at the whole model at once."""
-
-    function: Callable[["Rewriter"], None]
-    needs: Collection[str] = ()
-    """It has nothing to do in a model without any of these operators. Empty if it always may."""
-
-    def may_apply(self, operators: Collection[str], opset: int) -> bool:
-        return not self.needs or any(op in operators for op in self.needs)
-
-
-@dataclass(frozen=True)
 class Rule(Step):
     """Looks at one node and what is near it."""
 
@@ -72,7 +56,7 @@ class Rule(Step):
     may_add_weights: bool
 
     @cached_property
-    def _parameters(self) -> tuple[str, ...]:
+    def parameters(self) -> tuple[str, ...]:
         code = self.function.__code__
         return code.co_varnames[: code.co_argcount]
 
@@ -80,19 +64,22 @@ class Rule(Step):
         has_root = not self.roots or not self.roots.isdisjoint(operators)
         return self.since_opset <= opset and has_root and (not self.pattern or self.pattern.needs.issubset(operators))
 
-    def proposals(self, build: "Builder", node: Node) -> Iterator[Replacement]:
-        """What the function makes of each way of matching. Asking for the next one discards the last."""
+    def proposals(self, build: Builder, node: Node) -> Iterator[Replacement | NotKnown]:
+        """What the function makes of each way of matching, or why it declines. The next discards the last."""
         bindings: Bindings = {"build": build, "node": node}
         for _ in (None,) if self.pattern is None else self.pattern.match(node.output, bindings):
             if self.pattern is not None and not numbers_keep_rank(bindings):
                 continue
             try:
-                replacement = self.function(**{name: bindings[name] for name in self._parameters if name in bindings})
-            except NotKnown:
-                replacement = None
-            if replacement is not None:
-                yield replacement
+                yield self.function(**{name: bindings[name] for name in self.parameters if name in bindings})
+            except NotKnown as refusal:
+                yield refusal
             build.discard()
+
+
+def decline(reason: str) -> NoReturn:
+    """Leave the node as it is. `zoosmith explain --why` shows the reason."""
+    raise NotKnown(reason)
 
 
 def rule(
@@ -105,85 +92,38 @@ def rule(
     may_add_nodes: bool = False,
     may_add_weights: bool = False,
 ) -> Callable[[Callable[..., Replacement]], Rule]:
-    """Make a rule of a function, for a pattern, for some operators, or for every node that passes the test `when`.
+    """Make a rule of a function, for some patterns, for some operators, or for every node that passes the test `when`.
 
     The function names what it wants: `build`, the `node` at the root, and the pattern's variables. It declines
-    by returning None, or by asking for something that is not known. `dtypes` restricts the type of the result.
-    A rule that makes models slower is no `default`, and waits for `--enable`.
+    by calling `decline`, by returning None, or by asking for something that is not known. `dtypes` restricts the
+    type of the result. A rule that makes models slower is no `default`, and waits for `--enable`.
 
     The driver turns down a replacement that would add nodes or weights, as when matched nodes have other readers.
     A rule whose additions later rules take away again, or that buys speed with them, says that it may.
 
     It also turns one down where the model needs a float's last digit, unless the rule is `exact` and keeps that.
     """
-    pattern = roots[0] if roots and isinstance(roots[0], Pattern) else None
-    ops = pattern.roots if pattern else frozenset(map(str, roots))
-    leave = {"may_add_nodes": may_add_nodes, "may_add_weights": may_add_weights, "is_exact": exact}
-    return lambda function: Rule(function, ops, pattern, since_opset, dtypes, when, is_default=default, **leave)
+    patterns, ops = [root for root in roots if isinstance(root, Pattern)], [r for r in roots if isinstance(r, str)]
+    if len(roots) not in (len(patterns), len(ops)):
+        raise TypeError("@rule(...) takes either patterns or the names of operators")
+    for op in ops:
+        check_operator(op)
+    pattern = Alternatives(patterns) if len(patterns) > 1 else next(iter(patterns), None)
+    flags = {
+        "is_default": default,
+        "is_exact": exact,
+        "may_add_nodes": may_add_nodes,
+        "may_add_weights": may_add_weights,
+    }
 
+    def define(function: Callable[..., Replacement]) -> Rule:
+        made = Rule(function, pattern.roots if pattern else frozenset(ops), pattern, since_opset, dtypes, when, **flags)
+        offered = {"build", "node", *(pattern.names if pattern else ())}
+        for name in (name for name in made.parameters if name not in offered):
+            raise TypeError(f"the rule {made.name} asks for {name!r}, but can only get {', '.join(sorted(offered))}")
+        return made
 
-@overload
-def sweep(function: Callable[["Rewriter"], None], /) -> Sweep: ...
-@overload
-def sweep(
-    *, needs: Collection[str] = (), default: bool = True, exact: bool = False
-) -> Callable[[Callable[["Rewriter"], None]], Sweep]: ...
-def sweep(
-    function: Callable[["Rewriter"], None] | None = None,
-    /,
-    *,
-    needs: Collection[str] = (),
-    default: bool = True,
-    exact: bool = False,
-) -> Any:
-    return Sweep(function) if function else partial(Sweep, needs=needs, is_default=default, is_exact=exact)
-
-
-@dataclass(frozen=True)
-class Pass:
-    """A module of rules, or a package that imports its modules. Steps are tried as they are written.
-
-    A module that reads the user's options lists them in `READS`, which puts them into its cache key. One that
-    only runs under some options says which in a function `applies`, or names its `TARGET`. One whose steps all keep
-    the last digit of each float says so with `EXACT = True`.
-    """
-
-    module: ModuleType
-
-    @property
-    def name(self) -> str:
-        return self.module.__name__.rpartition(".")[2]
-
-    @property
-    def summary(self) -> str:
-        return summary_of(self.module)
-
-    @property
-    def reads(self) -> tuple[str, ...]:
-        return getattr(self.module, "READS", ())
-
-    @property
-    def target(self) -> str | None:
-        return getattr(self.module, "TARGET", None)
-
-    def applies(self, options: Options) -> bool:
-        if self.target not in (None, options.target):
-            return False
-        return not hasattr(self.module, "applies") or bool(self.module.applies(options))
-
-    def steps_under(self, options: Options) -> list[Step]:
-        wanted = (step for step in self.steps if step.is_default or step.name in options.enable)
-        return [step for step in wanted if step.name not in options.skip]
-
-    @cached_property
-    def steps(self) -> tuple[Step, ...]:
-        parts = [getattr(self.module, name) for name in getattr(self.module, "__all__", ())] or [self.module]
-        steps = {}
-        for part in parts:
-            is_exact = getattr(part, "EXACT", getattr(self.module, "EXACT", False))
-            for step in (member for member in vars(part).values() if isinstance(member, Step)):
-                steps[step.name] = replace(step, is_exact=True) if is_exact else step
-        return tuple(steps.values())
+    return define
 
 
 def summary_of(documented: object) -> str:

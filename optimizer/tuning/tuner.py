@@ -17,7 +17,7 @@ import numpy as np
 import xxhash
 
 from zoosmith import optimizer
-from zoosmith.optimizer.driver.pipeline import run_pass, run_pipeline
+from zoosmith.optimizer.driver.pipeline import Pipeline, run_pass
 from zoosmith.optimizer.errors import ModelError, RuleError
 from zoosmith.optimizer.files.drafts import draft_folder
 from zoosmith.optimizer.files.reading import load
@@ -211,7 +211,7 @@ class _Search:
         if not gc.isenabled():  # as on the command line, and the last graph is full of cycles
             gc.collect()
         model, fired = load(self.subject.path, self.subject.data_files), Counter[str]()
-        for stats in run_pipeline(lambda pass_: run_pass(model, pass_, options), options):
+        for stats in Pipeline.of(options.plugins).run(lambda pass_: run_pass(model, pass_, options), options):
             fired.update(stats.rule_counts)
         return _Build(options, model, fired)
 

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 from zoosmith.infra.cache import Lease, digest_of_file
 from zoosmith.infra.history.records import Figures
 from zoosmith.infra.settings import Settings
-from zoosmith.optimizer.driver import pipeline
+from zoosmith.optimizer.driver.pipeline import Pipeline, run_pass
 from zoosmith.optimizer.errors import UNCOMPUTABLE_WEIGHT, RuleError
 from zoosmith.optimizer.files import snapshot
 from zoosmith.optimizer.files.reading import load
@@ -35,11 +34,13 @@ class ModelWorker:
     def __init__(self, job: Job, lease: Lease) -> None:
         self._job = job
         self._lease = lease
+        self._code = installed_code().with_plugins(job.options.plugins)
+        self._passes = Pipeline.of(job.options.plugins).passes
         self._live: dict[str, Model] = {}
         self._saved: dict[str, dict[str, Path]] = {}
 
     def code(self) -> Code:
-        return installed_code()
+        return self._code
 
     def added_bytes(self) -> int:
         return self._lease.added_bytes
@@ -50,20 +51,19 @@ class ModelWorker:
 
     def run_pass(self, state: str, name: str, options: Options) -> tuple[str, PassStats]:
         model = self._take(state)
-        stats = pipeline.run_pass(model, pipeline.PASSES[name], options)
+        stats = run_pass(model, self._passes[name], options)
         if stats.changed or state == self._source.digest:
             try:
                 state = snapshot.store(model, self._lease)
             except UNCOMPUTABLE_WEIGHT as error:
-                culprit = self._rule_of_bad_weight(state, stats, options)
-                raise RuleError(culprit, f"{type(error).__name__}: {error}") from error
+                raise RuleError(name, f"{type(error).__name__}: {error}") from error
         self._live = {state: model}
         return state, stats
 
     def reproduce(self, state: str, name: str, rule: str, options: Options) -> str:
         from zoosmith.optimizer.driver.reproducer import reproduce
 
-        return reproduce(self._take(state), pipeline.PASSES[name], rule, options)
+        return reproduce(self._take(state), self._passes[name], rule, options)
 
     def tune(self) -> Tuning:
         from zoosmith.optimizer.tuning import Subject, tune
@@ -127,19 +127,6 @@ class ModelWorker:
             return current
         report = {"status": "original", "reason": reason}
         return publishing.publish(self._job, self._source, self._original(), report, self._lease.cache)
-
-    def _rule_of_bad_weight(self, state: str, stats: PassStats, options: Options) -> str:
-        """Rules are let in one after another, as they are when the command line meets the weight in its draft."""
-        pass_ = pipeline.PASSES[stats.name]
-        rules = [step.name for step in pass_.steps if step.name in stats.rule_counts] or [pass_.name]
-        for count, rule in enumerate(rules[:-1], 1):
-            model = self._take(state)
-            pipeline.run_pass(model, pass_, replace(options, skip=options.skip.union(rules[count:])))
-            try:
-                snapshot.store(model, self._lease)
-            except UNCOMPUTABLE_WEIGHT:
-                return rule
-        return rules[-1]
 
     def _take(self, state: str) -> Model:
         """For work that changes the model, and may fail halfway."""

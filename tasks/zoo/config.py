@@ -89,10 +89,11 @@ class ModelConfig(Overrides):
     tolerance: Annotated[float, Field(ge=0, lt=1, strict=True)] | None = None
     sizes: dict[str, Annotated[list[_Size], Field(min_length=1)]] = {}
     custom_op_libraries: list[Annotated[str, AfterValidator(_library)]] = []
+    plugins: list[str] = []
 
     def dump_for_records(self, names: Iterable[str] | None = None) -> dict[str, Any]:
         """For what outlasts a release. Older records lack the newer options, so those are left out unless set."""
-        unset = {name for name in ("equal_dims", "samples") if not getattr(self, name)}
+        unset = {name for name in ("equal_dims", "samples", "plugins") if not getattr(self, name)}
         return self.model_dump(include=None if names is None else set(names), exclude={"measure_latency", *unset})
 
     def under(self, layer: Overrides) -> Self:

@@ -23,6 +23,7 @@ def options_of(config: ModelConfig) -> Options:
         skip=frozenset(config.skip),
         enable=frozenset(config.enable),
         input_shapes=shapes,
+        plugins=tuple(config.plugins),
         equal_dims=frozenset(config.equal_dims),
         **config.model_dump(include={"threads", "tuning_seconds"}, exclude_none=True),
     )

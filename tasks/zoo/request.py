@@ -77,9 +77,10 @@ def check_rule_names(config: Config, overrides: Overrides) -> None:
     """This imports the passes, so only if any is named."""
     for where, layer in _layers(config, overrides):
         if layer.skip or layer.enable:
-            from zoosmith.optimizer.driver.pipeline import check_enable, check_skip
+            from zoosmith.optimizer.driver.pipeline import Pipeline
 
-            for key, check in (("skip", check_skip), ("enable", check_enable)):
+            pipeline = Pipeline.of([name for _, each in config.layers() for name in each.plugins])
+            for key, check in (("skip", pipeline.check_skip), ("enable", pipeline.check_enable)):
                 try:
                     check(frozenset(getattr(layer, key)))
                 except ModelError as error:

@@ -11,9 +11,8 @@ import onnx
 import pytest
 from click.testing import CliRunner
 
-from tests.models import parse
+from tests.models import PASSES, parse
 from zoosmith.cli import main
-from zoosmith.optimizer.driver.pipeline import PASSES
 
 MODEL = """(float[n, 32] x) => (float[n, 32] y) {
     [copy] same = Identity(x)  [flip] turned = Transpose(w)  [dense] p = MatMul(same, turned)  [squash] y = Softmax(p)

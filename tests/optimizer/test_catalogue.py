@@ -3,8 +3,8 @@
 import importlib
 from pathlib import Path
 
+from tests.models import PASSES
 from zoosmith.cli.passes import as_markdown
-from zoosmith.optimizer.driver.pipeline import PASSES
 
 ROOT = Path(__file__).parents[2]
 STEPS = [step for pass_ in PASSES.values() for step in pass_.steps]

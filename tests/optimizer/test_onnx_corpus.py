@@ -15,9 +15,9 @@ import pytest
 from onnx import numpy_helper
 from onnx.backend.test.case import node as corpus
 
-from tests.models import optimize_unchecked
+from tests.models import PASSES, optimize_unchecked
 from tests.shapes import size_in_run
-from zoosmith.optimizer.driver.pipeline import PASSES, run_pass
+from zoosmith.optimizer.driver.pipeline import run_pass
 from zoosmith.optimizer.errors import ModelError
 from zoosmith.optimizer.files.reading import load
 from zoosmith.optimizer.ir.model import imported_opsets

@@ -4,9 +4,8 @@ import os
 
 import pytest
 
-from tests.models import optimize, optimize_unchecked
+from tests.models import PASSES, optimize, optimize_unchecked
 from tests.optimizer.random_graphs import random_model
-from zoosmith.optimizer.driver.pipeline import PASSES
 from zoosmith.optimizer.options import Options
 
 SEEDS = range(*map(int, os.environ.get("ZOOSMITH_TEST_SEEDS", "0:250").split(":")))

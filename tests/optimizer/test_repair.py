@@ -1,6 +1,8 @@
 """The repair loop, with rules that are wrong on purpose."""
 
 import json
+import sys
+from pathlib import Path
 from types import ModuleType
 
 import numpy as np
@@ -59,19 +61,19 @@ def add_uncomputable_weight(build, node):
 
 
 @pytest.fixture
-def optimize_with(tmp_path, monkeypatch):
-    """Optimize with one more pass in the middle of the pipeline."""
+def optimize_with(tmp_path, tmp_path_factory, monkeypatch):
+    """Optimize with a plugin of these steps."""
+    monkeypatch.syspath_prepend(tmp_path_factory.mktemp("plugins"))
+    monkeypatch.setitem(sys.modules, "steps", steps_module := ModuleType("steps"))
 
-    def optimize_with(*steps, checks=Checks(), name="meddle"):  # noqa: B008
-        module = ModuleType(name)
-        vars(module).update({step.name: step for step in steps})
-        stage = pipeline.once(module)
-        monkeypatch.setattr(pipeline, "STAGES", (*pipeline.STAGES[:2], stage, *pipeline.STAGES[2:]))
-        monkeypatch.setitem(pipeline.PASSES, name, stage.passes[0])
+    def optimize_with(*steps, checks=Checks()):  # noqa: B008
+        vars(steps_module).update({step.name: step for step in steps})
+        Path(sys.path[0], "meddle.py").write_text(f"from steps import {', '.join(step.name for step in steps)}")
         onnx.save(parse(MODEL, w=(4, 4)), tmp_path / "in.onnx")
-        return optimize_file(tmp_path / "in.onnx", tmp_path / "out.onnx", Options(), checks)[0]
+        return optimize_file(tmp_path / "in.onnx", tmp_path / "out.onnx", Options(plugins=("meddle",)), checks)[0]
 
-    return optimize_with
+    yield optimize_with
+    del sys.modules["meddle"]
 
 
 def ops(model):
@@ -110,9 +112,9 @@ def test_a_rule_that_raises(optimize_with, tmp_path, checks):
     assert verify(tmp_path / "in.onnx", tmp_path / "out.onnx").status == "verified"
 
 
-def test_a_pass_that_raises_between_rules(optimize_with):
+def test_a_rule_whose_test_raises(optimize_with):
     outcome = optimize_with(trip_before_starting)
-    assert ([repair.rule for repair in outcome.repairs], outcome.is_publishable) == (["meddle"], True)
+    assert ([repair.rule for repair in outcome.repairs], outcome.is_publishable) == (["trip_before_starting"], True)
 
 
 @pytest.mark.parametrize("checks", [Checks(), None])
@@ -124,7 +126,7 @@ def test_a_weight_that_fails_as_it_is_written(optimize_with, tmp_path, checks):
 
 
 def test_a_fault_that_cannot_be_left_out_writes_nothing(optimize_with, tmp_path, monkeypatch):
-    monkeypatch.setattr(pipeline, "_ESSENTIAL", pipeline._ESSENTIAL | {"take_cos_for_sin"})
+    monkeypatch.setattr(pipeline, "_ESSENTIAL", pipeline._ESSENTIAL | {"take_cos_for_sin", "meddle"})
     outcome = optimize_with(take_cos_for_sin)
     assert (outcome.verdict.status, outcome.repairs) == ("mismatch", [])
     assert [file.name for file in tmp_path.iterdir()] == ["in.onnx"]
@@ -135,6 +137,6 @@ def test_an_error_that_cannot_be_left_out(optimize_with, monkeypatch):
     def stumble(rewriter):
         raise KeyError("x")
 
-    monkeypatch.setattr(pipeline, "_ESSENTIAL", pipeline._ESSENTIAL | {"stumble"})
+    monkeypatch.setattr(pipeline, "_ESSENTIAL", pipeline._ESSENTIAL | {"stumble", "meddle"})
     with pytest.raises(ModelError, match="rule stumble failed: KeyError"):
         optimize_with(stumble)

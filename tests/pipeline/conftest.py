@@ -1,6 +1,9 @@
+import shutil
+from pathlib import Path
+
 import pytest
 
-from tests.pipeline.zoos import Site, copy_of_product
+from tests.pipeline.zoos import Site
 
 
 @pytest.fixture
@@ -12,17 +15,10 @@ def site(tmp_path, monkeypatch):
     return Site(tmp_path)
 
 
-@pytest.fixture(scope="session")
-def _product_with_saboteur(tmp_path_factory):
-    return copy_of_product(tmp_path_factory.mktemp("product"))
-
-
 @pytest.fixture
-def saboteur(_product_with_saboteur, monkeypatch):
-    """Commands now run a copy of the product that has one more pass, whose file this is."""
-    monkeypatch.setenv("PYTHONPATH", str(_product_with_saboteur))
-    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
-    file = _product_with_saboteur / "zoosmith" / "optimizer" / "passes" / "saboteur.py"
-    text = file.read_text()
-    yield file
-    file.write_text(text)
+def faulty_rules(tmp_path, monkeypatch):
+    """The file of a plugin that zoosmith.toml names."""
+    (folder := tmp_path / "plugins").mkdir()
+    monkeypatch.setenv("PYTHONPATH", str(folder))
+    (tmp_path / "zoosmith.toml").write_text('plugins = ["faulty_rules"]')
+    return Path(shutil.copy(Path(__file__).with_name("faulty_rules.py"), folder))

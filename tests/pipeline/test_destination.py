@@ -213,12 +213,12 @@ def slow_down(build, node):
 """
 
 
-def test_a_result_that_is_slower_than_its_original_is_not_published(site, saboteur):
+def test_a_result_that_is_slower_than_its_original_is_not_published(site, faulty_rules):
     write_model(site.zoo / "old.onnx", 1, op="Softsign")
     site.command("run", "zoo", "-o", "out")
     good = (site.out / "old.onnx").read_bytes()
     write_model(site.zoo / "new.onnx", 2, op="Softsign")
-    with open(saboteur, "a") as file:
+    with open(faulty_rules, "a") as file:
         file.write(_SLOW_DOWN)
     write_model(site.zoo / "untimed.onnx", 3, op="Softsign")
     site.run_command("zoo", "out", "--model", "untimed.onnx")

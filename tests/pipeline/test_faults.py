@@ -15,7 +15,7 @@ from tests.services import relaying, wait_for_the_end_of, wait_until
 pytestmark = [pytest.mark.xdist_group("prefect"), pytest.mark.usefixtures("prefect")]
 
 
-def test_one_bad_model_costs_only_itself(site, prefect, saboteur, monkeypatch):
+def test_one_bad_model_costs_only_itself(site, prefect, faulty_rules, monkeypatch):
     write_model(site.zoo / "crash.onnx", 7)
     site.run_command()
     for name, op in {"crash": "Sin", "devour": "Sinh", "miscompute": "Cos", "misweigh": "Atan", "good": "Relu"}.items():
@@ -36,13 +36,13 @@ def test_one_bad_model_costs_only_itself(site, prefect, saboteur, monkeypatch):
     for rule in ("miscompute", "misweigh"):
         assert (models[f"{rule}.onnx"]["status"], models[f"{rule}.onnx"]["left_out"]) == ("optimized", [rule])
     blamed = {(each["model"], each["kind"], each["pass_name"]) for each in result["regressions"]}
-    assert {("crash.onnx", "failure", "saboteur"), ("miscompute.onnx", "correctness", "saboteur")} <= blamed
+    assert {("crash.onnx", "failure", "faulty_rules"), ("miscompute.onnx", "correctness", "faulty_rules")} <= blamed
     assert settled_runs(
-        prefect, site.last_flow_run, ("saboteur", "Failed"), ("crash.onnx", "Failed"), ("crash.onnx", "Completed")
+        prefect, site.last_flow_run, ("faulty_rules", "Failed"), ("crash.onnx", "Failed"), ("crash.onnx", "Completed")
     )
 
 
-def test_a_hang_in_native_code_ends_at_the_time_limit(site, prefect, saboteur, monkeypatch):
+def test_a_hang_in_native_code_ends_at_the_time_limit(site, prefect, faulty_rules, monkeypatch):
     write_model(site.zoo / "hang.onnx", op="Tan")
     monkeypatch.setenv("ZOOSMITH_MODEL_SECONDS", "3")
 
@@ -51,7 +51,7 @@ def test_a_hang_in_native_code_ends_at_the_time_limit(site, prefect, saboteur, m
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
-def test_ctrl_c_leaves_no_child(site, prefect, saboteur, stop):
+def test_ctrl_c_leaves_no_child(site, prefect, faulty_rules, stop):
     for name in "abc":
         write_model(site.zoo / f"{name}.onnx", op="Tan")
     run = site.start("run", "zoo", "-o", "out", preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))

@@ -8,11 +8,10 @@ import numpy as np
 import onnx
 import pytest
 
-from tests.models import parse
+from tests.models import PASSES, parse
 from tests.pipeline.zoos import cached, models_in, settled_runs, statuses, value_of, write_model
 from tests.services import on_every_s3
 from zoosmith.demo import write_demo_zoo
-from zoosmith.optimizer.driver.pipeline import PASSES
 
 pytestmark = pytest.mark.xdist_group("prefect")
 
@@ -89,16 +88,16 @@ def test_command_line_and_cold_warm_and_half_cached_flows_give_the_same_bytes(si
         assert models_in(tmp_path / out) == expected
 
 
-def test_an_edit_to_a_pass_reruns_it_and_what_its_output_changes(site, prefect, saboteur):
+def test_an_edit_to_a_pass_reruns_it_and_what_its_output_changes(site, prefect, faulty_rules):
     def computed(name):
         return [each["name"] for each in site.report(name)["passes"] if not each["cached"]]
 
     write_model(site.zoo / "touched.onnx", op="Softsign")
     write_model(site.zoo / "untouched.onnx")
-    with open(saboteur, "a") as file:  # a pass only runs on models with an operator that it looks at
+    with open(faulty_rules, "a") as file:  # a pass only runs on models with an operator that it looks at
         file.write("@rule('Relu', 'Softsign')\ndef only_look(node):\n    return None\n")
     site.run_command()
-    with open(saboteur, "a") as file:
+    with open(faulty_rules, "a") as file:
         file.write("@rule('Softsign', may_add_nodes=True)\ndef spell_out(build, node):\n")
         file.write("    return build.Div(node[0], build.Add(build.Abs(node[0]), build.constant(1, node[0].dtype)))\n")
     before = (site.out / "untouched.onnx").stat().st_mtime_ns
@@ -106,14 +105,14 @@ def test_an_edit_to_a_pass_reruns_it_and_what_its_output_changes(site, prefect, 
     (regression,) = (each for each in site.run_command(status=1)["regressions"] if each["kind"] != "optimizer_time")
 
     assert (regression["model"], regression["kind"], regression["rule"]) == ("touched.onnx", "nodes", "spell_out")
-    assert regression["changes"] == ["the code of saboteur"]
-    assert computed("untouched.onnx") == ["saboteur"]
+    assert regression["changes"] == ["the code of faulty_rules"]
+    assert computed("untouched.onnx") == ["faulty_rules"]
     assert (site.out / "untouched.onnx").stat().st_mtime_ns == before
-    assert computed("touched.onnx")[0] == "saboteur" and computed("touched.onnx")[-1] == "finish"
+    assert computed("touched.onnx")[0] == "faulty_rules" and computed("touched.onnx")[-1] == "finish"
     assert settled_runs(prefect, site.last_flow_run, ("verify", "Cached"), ("verify", "Completed"))
 
 
-def test_a_weight_that_cannot_be_computed_costs_one_rule_as_on_the_command_line(site, prefect, saboteur, tmp_path):
+def test_a_weight_that_cannot_be_computed_costs_one_rule_as_on_the_command_line(site, prefect, faulty_rules, tmp_path):
     text = "(float[n,4] x) => (float[n,4] y) { e = Exp(x)  r = Reciprocal(e)  y = Atan(r) }"
     onnx.save(parse(text), site.zoo / "m.onnx")
 

@@ -1,7 +1,6 @@
 """Small zoos, and two ways of running the flow on them: in this process, which is quicker, and as a user does."""
 
 import json
-import shutil
 import sqlite3
 import subprocess
 import sys
@@ -14,7 +13,6 @@ import onnx
 
 from tests.models import parse
 from tests.services import PATIENCE, wait_until
-from zoosmith import optimizer
 from zoosmith.optimizer.runtime.sessions import open_session
 from zoosmith.tasks.zoo.config import Overrides
 
@@ -42,19 +40,6 @@ def models_in(folder):
     """The bytes of all files but the reports, which hold times."""
     files = (path for path in folder.rglob("*") if path.is_file() and not path.name.endswith(".json"))
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
-
-
-def copy_of_product(folder):
-    root = Path(optimizer.__file__).parent.parent
-    shutil.copytree(root, folder := folder / "zoosmith")
-    shutil.copy(Path(__file__).with_name("saboteur.py"), folder / "optimizer" / "passes")
-    with open(folder / "optimizer" / "driver" / "pipeline.py", "a") as pipeline:
-        pipeline.write(
-            "from zoosmith.optimizer.passes import saboteur\n"
-            "STAGES = (STAGES[0], once(saboteur), *STAGES[1:])\n"
-            "PASSES['saboteur'] = STAGES[1].passes[0]\n"
-        )
-    return folder.parent
 
 
 def settled_runs(prefect, flow_run_id, *expected):

@@ -42,10 +42,10 @@ def _sizes_by_name(__: click.Context, option: click.Parameter, given: tuple[str,
 def _passes_and_rules(_: click.Context, option: click.Parameter, given: tuple[str, ...]) -> frozenset[str]:
     names = frozenset(name for text in given for name in text.replace(",", " ").split())
     if names:
-        from zoosmith.optimizer.driver.pipeline import check_enable, check_skip
+        from zoosmith.optimizer.driver.pipeline import Pipeline
 
         try:
-            (check_skip if option.name == "skip" else check_enable)(names)
+            (Pipeline.check_skip if option.name == "skip" else Pipeline.check_enable)(Pipeline.of(), names)
         except ModelError as error:
             raise click.BadParameter(str(error)) from error
     return names

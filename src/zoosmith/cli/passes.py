@@ -63,7 +63,7 @@ def _print_list() -> None:
 
 
 def _catalogue() -> list[tuple[str, str, list[_Rule]]]:
-    from zoosmith.optimizer.driver.pipeline import PASSES
+    from zoosmith.optimizer.driver.pipeline import Pipeline
     from zoosmith.optimizer.rewrite.rules import OLDEST_OPSET, Rule, Step
 
     def described(step: Step, target: str | None) -> _Rule:
@@ -76,7 +76,8 @@ def _catalogue() -> list[tuple[str, str, list[_Rule]]]:
         return _Rule(step.name, summary, since if since > OLDEST_OPSET else None, step.is_default)
 
     return [
-        (name, pass_.summary, [described(step, pass_.target) for step in pass_.steps]) for name, pass_ in PASSES.items()
+        (name, pass_.summary, [described(step, pass_.target) for step in pass_.steps])
+        for name, pass_ in Pipeline.of().passes.items()
     ]
 
 

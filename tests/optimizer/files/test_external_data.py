@@ -7,9 +7,9 @@ import onnx
 import pytest
 from onnx import helper, numpy_helper
 
-from tests.models import parse
+from tests.models import PASSES, parse
 from tests.optimizer.files.test_snapshot import Folder
-from zoosmith.optimizer.driver.pipeline import PASSES, run_pass, run_pipeline
+from zoosmith.optimizer.driver.pipeline import Pipeline, run_pass
 from zoosmith.optimizer.driver.standalone import optimize_file
 from zoosmith.optimizer.errors import ModelError
 from zoosmith.optimizer.files import snapshot
@@ -83,7 +83,7 @@ def test_what_shape_inference_reads_stays_inline(tmp_path, name, skip):
         restored = snapshot.restore(snapshot.store(restored, blobs), blobs)
         return stats
 
-    run_pipeline(run, options)
+    Pipeline.of().run(run, options)
     assert save(restored, blobs.path("out.onnx"))[-1].read_bytes() == out.read_bytes()
 
 

@@ -6,7 +6,7 @@ import pytest
 from tests.models import parse
 from tests.optimizer.random_graphs import random_model
 from tests.optimizer.test_random_graphs import options_for
-from zoosmith.optimizer.driver.pipeline import run_pass, run_pipeline
+from zoosmith.optimizer.driver.pipeline import Pipeline, run_pass
 from zoosmith.optimizer.files import snapshot
 from zoosmith.optimizer.files.reading import load
 from zoosmith.optimizer.files.writing import save
@@ -44,7 +44,7 @@ def test_a_restored_model_has_the_same_future_as_the_live_one(tmp_path, seed):
             restored = snapshot.restore(digest, blobs)
         return stats
 
-    run_pipeline(run_on_all, options)
+    Pipeline.of().run(run_on_all, options)
 
     save(untouched, tmp_path / "a.onnx")
     save(restored, tmp_path / "b.onnx")

@@ -6,8 +6,8 @@ import pytest
 from onnx import defs, helper
 from onnx.reference import ReferenceEvaluator
 
-from tests.models import all_nodes, assert_same_outputs, feeds, optimize, optimize_unchecked, parse
-from zoosmith.optimizer.driver.pipeline import PASSES, check_skip, run_pass
+from tests.models import PASSES, all_nodes, assert_same_outputs, feeds, optimize, optimize_unchecked, parse
+from zoosmith.optimizer.driver.pipeline import Pipeline, run_pass
 from zoosmith.optimizer.errors import ModelError
 from zoosmith.optimizer.files.reading import load
 from zoosmith.optimizer.ir.operators import REDUCTIONS
@@ -291,7 +291,7 @@ def test_a_node_that_never_ran_is_upgraded_without_complaint():
 
 def test_the_pass_cannot_be_skipped():
     with pytest.raises(ModelError, match="cannot be skipped"):
-        check_skip(frozenset({"upgrade_opset"}))
+        Pipeline.of().check_skip(frozenset({"upgrade_opset"}))
 
 
 # The model around the nodes

@@ -4,9 +4,9 @@ import numpy as np
 import onnx
 import pytest
 
-from tests.models import parse
+from tests.models import PASSES, parse
 from tests.shapes import size_in_run
-from zoosmith.optimizer.driver.pipeline import PASSES, run_pass
+from zoosmith.optimizer.driver.pipeline import run_pass
 from zoosmith.optimizer.files.reading import load
 from zoosmith.optimizer.ir import dims
 from zoosmith.optimizer.options import Options

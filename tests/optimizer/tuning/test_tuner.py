@@ -10,7 +10,7 @@ from click.testing import CliRunner
 
 from tests.models import parse
 from zoosmith.cli import main
-from zoosmith.optimizer.driver.pipeline import STAGES
+from zoosmith.optimizer.driver.pipeline import Pipeline
 from zoosmith.optimizer.errors import ModelError
 from zoosmith.optimizer.options import Checks, Options
 from zoosmith.optimizer.rewrite import rule
@@ -90,7 +90,9 @@ def test_a_portable_rule_that_raises_is_left_to_the_repair_loop(subject, tmp_pat
     def stumble(build, node):
         raise ZeroDivisionError
 
-    for pass_ in (pass_ for stage in STAGES for pass_ in stage.passes if pass_.name == "fuse_activations"):
+    for pass_ in (
+        pass_ for stage in Pipeline.of().stages for pass_ in stage.passes if pass_.name == "fuse_activations"
+    ):
         monkeypatch.setitem(vars(pass_), "steps", (stumble,))
     done = CliRunner().invoke(
         main, ["optimize", str(subject.path), "-o", str(tmp_path / "out.onnx"), "--target", "ort-cpu"]
@@ -117,7 +119,7 @@ def test_a_faster_model_that_is_wrong_is_not_kept(subject, tmp_path, races, monk
     def spell_out_softplus(build, node):
         return build.Relu(node[0])
 
-    for pass_ in (pass_ for stage in STAGES for pass_ in stage.passes if pass_.name == "choose_kernels"):
+    for pass_ in (pass_ for stage in Pipeline.of().stages for pass_ in stage.passes if pass_.name == "choose_kernels"):
         monkeypatch.setitem(vars(pass_), "steps", (spell_out_softplus,))
     tuning = tune(subject, TUNED, tmp_path / "decisions")
     assert results(tuning)["spell_out_softplus"] == "failed"

@@ -3,7 +3,7 @@
 import ctypes
 
 from zoosmith.optimizer.ir.tensor import derive
-from zoosmith.optimizer.rewrite import rule
+from zoosmith.rules import rule
 
 
 @rule("Sin")

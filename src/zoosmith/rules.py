@@ -1,0 +1,6 @@
+"""What a plugin needs to write rules."""
+
+from zoosmith.optimizer.ir import Node, Value, dtypes
+from zoosmith.optimizer.rewrite import ANY, Builder, constants, decline, op, rule, variables
+
+__all__ = ["ANY", "Builder", "Node", "Value", "constants", "decline", "dtypes", "op", "rule", "variables"]
