@@ -21,7 +21,10 @@ class RuleError(Exception):
 
 
 class NotKnown(Exception):
-    """A fact was asked for that is not known before the model runs. The rule that asked declines."""
+    """A fact was asked for that is not known before the model runs. The rule that asked declines.
+
+    The message says why, for `zoosmith explain --why`.
+    """
 
 
 class CannotRun(NotKnown):

@@ -50,7 +50,7 @@ class Affine:
 def as_affine(node: Node) -> tuple[Value, Affine]:
     """The node's one variable input, and what the node does to it."""
     if node.output.dtype not in dtypes.FLOATS:
-        raise NotKnown
+        raise NotKnown("the result is not a float")
     if node.op == "Neg":
         return node[0], Affine(-_ONE)
     if node.op == "BatchNormalization":
@@ -60,7 +60,7 @@ def as_affine(node: Node) -> tuple[Value, Affine]:
     if is_reversed:
         x, other = other, x
     if x.tensor is not None or math.prod(other.data.shape) > _MAX_ENTRIES or not fits_into(other, x):
-        raise NotKnown
+        raise NotKnown("no operand is a small constant that fits the other")
     return x, _arithmetic(node.op, other.data, is_reversed)
 
 
@@ -79,19 +79,19 @@ def _arithmetic(op: str, constant: Tensor, is_reversed: bool) -> Affine:
         case "Div", False:
             with np.errstate(all="ignore"):
                 return Affine(_finite(1 / array))
-    raise NotKnown
+    raise NotKnown("the operator is no scale or shift")
 
 
 def _finite(array: Array) -> Array:
     if not np.isfinite(array).all():
-        raise NotKnown
+        raise NotKnown("a constant is not finite")
     return array
 
 
 def _batch_normalization(node: Node) -> tuple[Value, Affine]:
     x, *parameters = node
     if node.get("training_mode") or node.get("spatial") == 0 or len(node.outputs) > 1 or x.rank < 2:
-        raise NotKnown
+        raise NotKnown("the BatchNormalization is not in its plain form for inference")
     shape = (-1,) + (1,) * (x.rank - 2)
     gamma, beta, mean, variance = (value.array.astype(np.float64).reshape(shape) for value in parameters)
     with np.errstate(all="ignore"):
@@ -106,7 +106,7 @@ def _with_rank(array: Array, rank: int) -> Array:
 def _compact(array: Array) -> Array:
     """Without the repetitions along axes on which it does not vary."""
     if not array.size:
-        raise NotKnown
+        raise NotKnown("a constant is empty")
     for axis, size in enumerate(array.shape):
         if size > 1 and (array == (first := array.take([0], axis))).all():
             array = first
@@ -128,4 +128,4 @@ def _unreshaped(array: Array, before: Shape, after: Shape) -> Array:
             other = [dim for dim in before[other_start:] if isinstance(dim, int)]
             if len(other) == len(before) - other_start and math.prod(other) == math.prod(tail):
                 return _compact(np.broadcast_to(array.reshape(array.shape[start:]), tail).reshape(other))
-    raise NotKnown
+    raise NotKnown("the scale or shift does not survive the reshape")

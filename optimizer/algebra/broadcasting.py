@@ -26,9 +26,9 @@ def uniform_entry(value: Value) -> Any:
     if expand := value.made_by("Expand"):
         value = expand[0]
     if value.dtype not in dtypes.NATIVE or not 0 < value.data.nbytes <= _UNIFORM_LIMIT_BYTES:
-        raise NotKnown
+        raise NotKnown("the constant is empty, too large or of a rare type")
     if (entry := _uniform_entry(value.data)) is None:
-        raise NotKnown
+        raise NotKnown("the constant's entries differ")
     return entry
 
 
@@ -52,12 +52,12 @@ def along_axis(array: Array, axis: int, rank: int) -> Array:
     """An array that is broadcast against `rank` axes and varies along only one, as a vector. It may have one entry."""
     shape = (1,) * (rank - array.ndim) + array.shape
     if len(shape) > rank or array.size != shape[axis]:
-        raise NotKnown
+        raise NotKnown("the constant varies along another axis")
     return array.ravel()
 
 
 def scalar_beside(constant: Value, x: Value) -> float:
     """The one entry of a constant that adds no axes to x."""
     if not fits_into(constant, x):
-        raise NotKnown
+        raise NotKnown("the constant could enlarge the result by broadcasting")
     return float(constant.scalar)

@@ -14,4 +14,4 @@ def require_small_shifts(dtype: int, *shifts: Array) -> None:
     That is so for a mean over a tiny deviation, and for (x + 12582912) - 12582912, which is a way to round.
     """
     if any(np.abs(shift).max() > _LARGEST_SHIFT[dtype] for shift in shifts):
-        raise NotKnown
+        raise NotKnown("the shift is so large that folding it would lose digits")

@@ -37,7 +37,7 @@ def reshape(build: Builder, x: Value, shape: Sequence[Dim], *formers: Node, up_t
             if (dims.product(x.dims[:axis]), dims.product(x.dims[axis:])) == shape:
                 return build.Flatten(x, axis=axis)
     if up_to == Target.CONSTANT:
-        raise NotKnown
+        raise NotKnown("the shape cannot be written as a constant")
     for former in reshapes:
         listed = zip(former[1].partial_entries, shape)
         if former.output.dims == shape and all(entry != 0 and entry in (dim, -1) for entry, dim in listed):
@@ -52,7 +52,7 @@ def reshape(build: Builder, x: Value, shape: Sequence[Dim], *formers: Node, up_t
         entries = former[1].partial_entries
         if all(dim != 0 and dim in entries for dim in shape):
             return _with_target(build, x, build.Gather(former[1], [entries.index(dim) for dim in shape]))
-    raise NotKnown
+    raise NotKnown("the shape cannot be computed cheaply")
 
 
 def constant_target(source: Shape | None, shape: Shape, positive: Collection[Atom] = ()) -> list[int] | None:
@@ -94,7 +94,7 @@ def _with_target(build: Builder, x: Value, target: Value) -> Value:
     entries = target.entries
     can_say_so = build.opset >= 14 and all(dims.at_most(0, entry) for entry in entries)
     if not can_say_so and any(copied_if_zero(entries, axis, x.dims) != entry for axis, entry in enumerate(entries)):
-        raise NotKnown
+        raise NotKnown("a size may be 0, which Reshape would read as a copy")
     return build.Reshape(x, target, allowzero=can_say_so or None)
 
 

@@ -19,7 +19,7 @@ def single_cut(node: Node) -> tuple[int, range]:
     """The axis and the indices of a Slice that cuts one static axis."""
     cuts = effective_cuts(node)
     if len(cuts) != 1:
-        raise NotKnown
+        raise NotKnown("the Slice does not cut exactly one axis")
     ((axis, cut),) = cuts.items()
     return axis, cut.indices(node[0].size(axis))
 
@@ -35,7 +35,7 @@ def build_slice(build: Builder, x: Value, cuts: Mapping[int, Cut]) -> Value:
         return x
     starts, ends, steps = (list(column) for column in zip(*cuts.values()))
     if not all(isinstance(bound, int) for bound in starts + ends):
-        raise NotKnown
+        raise NotKnown("the bounds are not constant")
     return build.Slice(x, starts=starts, ends=ends, axes=list(cuts), steps=steps if set(steps) != {1} else None)
 
 
@@ -48,4 +48,4 @@ def piece_of(part: Value, whole: Value, axis: int) -> range:
         if node.op == "Split" and whole.axis(node.get("axis")) == axis:
             ends = dict(zip(node.outputs, accumulate(output.size(axis) for output in node.outputs)))
             return range(ends[part] - part.size(axis), ends[part])
-    raise NotKnown
+    raise NotKnown("the node is no part of a Slice or a Split")

@@ -59,7 +59,7 @@ def factors_of(chain: Sequence[Node]) -> list[Factor]:
         if node.op == "Transpose":
             shape = node[0].shape
             if 0 in shape or node.output.dims is None:
-                raise NotKnown
+                raise NotKnown("the shape is empty or not known")
             groups = regroup(coalesce(factors), shape) if factors else _axes(shape)
             factors = [factor for axis in permutation(node) for factor in groups[axis]]
             if factors == sorted(factors):
@@ -89,7 +89,7 @@ def regroup(factors: list[Factor], shape: Shape) -> list[list[Factor]]:
         groups.append([])
         while missing != 1:
             if not waiting:
-                raise NotKnown
+                raise NotKnown("the axes cannot be regrouped")
             factor = waiting.pop()
             if (rest := dims.divide_exactly(missing, factor.size)) is not None:
                 groups[-1].append(factor)
@@ -99,9 +99,9 @@ def regroup(factors: list[Factor], shape: Shape) -> list[list[Factor]]:
                 waiting.append(Factor((*factor.place, 1), rest))
                 missing = 1
             else:
-                raise NotKnown
+                raise NotKnown("the sizes do not divide one another")
     if waiting:
-        raise NotKnown
+        raise NotKnown("the sizes do not match")
     return groups
 
 
@@ -136,7 +136,7 @@ def inverse(perm: Sequence[int]) -> tuple[int, ...]:
 def _one_factor_each(factors: list[Factor], shape: Shape) -> dict[int, Factor]:
     groups = regroup(factors, shape)
     if any(len(group) > 1 for group in groups):
-        raise NotKnown
+        raise NotKnown("a reshape merges axes")
     return {axis: group[0] for axis, group in enumerate(groups) if group}
 
 

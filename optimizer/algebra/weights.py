@@ -13,7 +13,7 @@ _HARMLESS_FACTOR = 1e12
 def own_weight(node: Node, index: int = 1) -> Value:
     weight = node[index]
     if weight.tensor is None or len(weight.uses) > 1:
-        raise NotKnown
+        raise NotKnown("the weight is not constant, or other nodes share it")
     return weight
 
 
@@ -28,9 +28,11 @@ def scaled(build: Builder, weight: Value, factors: Array) -> Value:
 
 def stored(build: Builder, exact: Array, dtype: int) -> Value:
     """Declines if the element type cannot hold the numbers."""
+    if not dtype:
+        raise NotKnown("the element type is not known")
     limits, largest = np.finfo(dtypes.to_numpy(dtype)), np.abs(exact).max(initial=0)
     if not largest <= limits.max or 0 < largest < limits.smallest_normal:
-        raise NotKnown
+        raise NotKnown("the new weight does not fit its element type")
     return build.constant(exact, dtype)
 
 

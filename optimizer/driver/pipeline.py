@@ -1,7 +1,7 @@
 """The order of the passes, and the one way of running them."""
 
 import difflib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from time import perf_counter
@@ -140,7 +140,10 @@ class Pipeline:
     def check_skip(self, skip: frozenset[str]) -> None:
         for name in sorted(skip & _ESSENTIAL):
             raise ModelError(f"the pass {name!r} cannot be skipped")
-        for name in sorted(skip - self.names):
+        self.check_names(skip)
+
+    def check_names(self, names: Set[str]) -> None:
+        for name in sorted(names - self.names):
             hint = "".join(f" Did you mean {near!r}?" for near in difflib.get_close_matches(name, self.names, 1))
             raise ModelError(f"no pass or rule is called {name!r}; `zoosmith passes` lists them.{hint}")
 
@@ -163,7 +166,9 @@ def run_pass(model: Model, pass_: Pass, options: Options) -> PassStats:
     counts, seconds = dict(rewriter.counts), dict(rewriter.seconds)
     operators = sorted(model.operators)
     timing = pass_.name, perf_counter() - started, before, size_of(model)
-    return PassStats(*timing, rewriter.changed, counts, seconds, operators=operators, opset=model.opset)
+    return PassStats(
+        *timing, rewriter.changed, counts, seconds, warnings=rewriter.warnings, operators=operators, opset=model.opset
+    )
 
 
 def size_of(model: Model) -> Size:

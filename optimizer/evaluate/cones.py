@@ -17,7 +17,7 @@ _MAX_UNROUNDED_BYTES = 1 << 20
 
 def byte_size(value: Value) -> int:
     if not value.dtype:
-        raise NotKnown
+        raise NotKnown("the element type is not known")
     return dtypes.byte_size(value.dtype, math.prod(value.static_shape))
 
 
@@ -34,7 +34,7 @@ def cone_of(root: Node) -> list[Node]:
         nonlocal budget
         budget -= 1
         if budget < 0:
-            raise NotKnown
+            raise NotKnown("too many nodes would have to be computed")
         for value in node:
             if value.producer is not None and value.producer not in cone:
                 visit(value.producer)
@@ -71,12 +71,12 @@ def _is_being_divided_up(weight: Value) -> bool:
 def evaluate_cone(cone: list[Node]) -> list[Tensor]:
     *inner, root = cone
     if _is_read_unrounded(root):
-        raise NotKnown  # it folds together with its readers
+        raise NotKnown("it is folded together with its readers")
     if not inner:
         return evaluate(root)
     intermediates = [value for node in inner for value in node.outputs]
     if any(value.dims is not None and _known_size(value) > _MAX_INTERMEDIATE_BYTES for value in intermediates):
-        raise NotKnown
+        raise NotKnown("an intermediate result is too large")
     if any(map(_is_read_unrounded, inner)):
         return run_in_runtime(cone)
     try:

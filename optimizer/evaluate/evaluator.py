@@ -21,7 +21,7 @@ def evaluate(node: Node) -> list[Tensor]:
     """One tensor for each output. Raises NotKnown if the node is best left to run, or to fail, with the model."""
     if node.op == "Constant":
         if (data := constant_data(node)) is None:
-            raise NotKnown
+            raise NotKnown("the constant has no plain data")
         return [data]
     kernel = _kernel_for(node)
     if kernel is None:
@@ -37,7 +37,7 @@ def _decline_overflow(node: Node, sources: Iterable[Tensor], result: Tensor) -> 
     """The runtime computes half-precision chains in single precision, where this may be finite."""
     is_arithmetic = result.dtype == dtypes.FLOAT16 and node.op not in MOVING and node.op != "Cast"
     if is_arithmetic and not _is_finite(result) and all(map(_is_finite, sources)):
-        raise NotKnown
+        raise NotKnown("the result would overflow")
 
 
 def _is_finite(tensor: Tensor) -> bool:
@@ -51,13 +51,13 @@ def _kernel_for(node: Node) -> Kernel | None:
     if op == "Gather":
         size, indices = node[0].size(node.get("axis")), node[1].array
         if indices.size and not (-size <= indices.min() and indices.max() < size):
-            raise NotKnown
+            raise NotKnown("an index is out of range")
     elif op in ("Div", "Mod") and node.output.dtype in dtypes.INTEGERS and not node[1].array.all():
-        raise NotKnown
+        raise NotKnown("it divides by zero")
     elif op == "Cast" and node[0].dtype in dtypes.FLOATS and node.output.dtype in dtypes.INTEGERS:
         limits, source = np.iinfo(dtypes.to_numpy(node.output.dtype)), node[0].array.astype(np.float64)
         if not ((source > limits.min - 1) & (source < limits.max + 1)).all():
-            raise NotKnown  # undefined, so it depends on the machine
+            raise NotKnown("the cast is out of range, so its result depends on the machine")
     # The runtime's own may be off in the last digit, as the model's steps then expect.
     if op in TRANSCENDENTAL and node.output.dtype in dtypes.FLOATS and not Sensitivity().reaches_step(node.output):
         return TRANSCENDENTAL[op]
@@ -71,7 +71,7 @@ def run_in_runtime(nodes: Sequence[Node]) -> list[Tensor]:
     wanted = [value for value in node.outputs if value.name]
     is_plain = all(value.dtype in dtypes.NATIVE for value in wanted)
     if not is_plain or "::" in node.op or sum(tensor.nbytes for tensor in inputs.values()) > _RUNTIME_LIMIT_BYTES:
-        raise NotKnown
+        raise NotKnown("the node is too large or too unusual to compute ahead")
     from zoosmith.optimizer.runtime.sessions import open_session
 
     graph = GraphProto(name="fold", node=map(encode_alone, nodes), output=[ValueInfoProto(name=v.name) for v in wanted])
@@ -81,7 +81,7 @@ def run_in_runtime(nodes: Sequence[Node]) -> list[Tensor]:
     try:
         arrays = iter(open_session(model.SerializeToString(), optimize=False).run(None, {}))
     except Exception as error:  # the runtime's exceptions share no base class
-        raise NotKnown from error
+        raise NotKnown("ONNX Runtime cannot compute the node") from error
     results: list[Tensor] = [ArrayTensor(next(arrays) if value.name else np.empty(0)) for value in node.outputs]
     _decline_overflow(node, inputs.values(), results[0])
     return results

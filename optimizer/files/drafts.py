@@ -7,6 +7,7 @@ import re
 import shutil
 import signal
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -66,10 +67,15 @@ def _remove_abandoned(parent: Path) -> None:
     with suppress(OSError):
         for folder in (parent / name for name in os.listdir(parent) if _NAME.fullmatch(name)):
             with suppress(OSError):
-                if not folder.is_symlink() and folder.stat().st_uid == os.geteuid():
+                if not folder.is_symlink() and folder.stat().st_uid == os.geteuid() and _can_be_judged(folder):
                     with _closing(_open_lock(folder)) as lock:
                         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
                         shutil.rmtree(folder)
+
+
+def _can_be_judged(folder: Path) -> bool:
+    """One without a lock is about to get it, or is an older release's, which took none."""
+    return (folder / f"{folder.name}.lock").exists() or time.time() - folder.stat().st_mtime > 24 * 3600
 
 
 def _open_lock(folder: Path) -> int:

@@ -53,7 +53,7 @@ class Value:
     @property
     def shape(self) -> Shape:
         if self.dims is None:
-            raise NotKnown
+            raise NotKnown("the rank of a value is not known")
         return self.dims
 
     @property
@@ -63,14 +63,14 @@ class Value:
     @property
     def static_shape(self) -> tuple[int, ...]:
         if not all(type(dim) is int for dim in self.shape):
-            raise NotKnown
+            raise NotKnown("a shape is not static")
         return self.shape  # type: ignore[return-value]
 
     def size(self, axis: int) -> int:
         """The static size of one axis."""
         dim = self.shape[self.axis(axis)]
         if not isinstance(dim, int):
-            raise NotKnown
+            raise NotKnown("a dimension is not static")
         return dim
 
     def axis(self, axis: int) -> int:
@@ -83,7 +83,7 @@ class Value:
     @property
     def data(self) -> Tensor:
         if self.tensor is None:
-            raise NotKnown
+            raise NotKnown("a value is not constant")
         return self.tensor
 
     @property
@@ -94,7 +94,7 @@ class Value:
     def scalar(self) -> Any:
         """The one entry of a constant, of whatever rank."""
         if self.tensor is None or any(dim != 1 for dim in self.tensor.shape):
-            raise NotKnown
+            raise NotKnown("a value is not a constant scalar")
         return self.array.item()
 
     @property
@@ -103,7 +103,7 @@ class Value:
         if self.content is None and self.tensor is None:
             count = math.prod(self.static_shape)
             if count > MAX_CONTENT:
-                raise NotKnown
+                raise NotKnown("a value is too long to follow")
             return [None] * count
         return (self.array if self.content is None else self.content).ravel().tolist()
 
@@ -111,7 +111,7 @@ class Value:
     def entries(self) -> list[Dim]:
         entries = self.partial_entries
         if None in entries:
-            raise NotKnown
+            raise NotKnown("the entries of a value are not known")
         return entries  # type: ignore[return-value]
 
     def made_by(self, *ops: str) -> "Node | None":
@@ -167,7 +167,7 @@ class Node:
         """An input that has to be there."""
         value = self.inputs[index] if index < len(self.inputs) else None
         if value is None:
-            raise NotKnown
+            raise NotKnown("an input is missing")
         return value
 
     def __iter__(self) -> Iterator[Value]:
@@ -197,7 +197,7 @@ class Node:
     def signature(self) -> Signature:
         found = signature(self.op, self.opset)
         if found is None:
-            raise NotKnown
+            raise NotKnown("ONNX does not define the operator")
         return found
 
     def input(self, name: str) -> Value | None:
@@ -212,7 +212,7 @@ class Node:
         if attribute is not None:
             setting = self.attrs.get(attribute, known.defaults.get(attribute, default))
             if isinstance(setting, AttributeProto) and setting.ref_attr_name:
-                raise NotKnown
+                raise NotKnown("an attribute comes from the caller of a function")
             return setting
         value = self.input(name)
         if value is None:

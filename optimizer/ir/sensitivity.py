@@ -19,6 +19,7 @@ _MOVING = RESHAPING | family(
 )
 _AVERAGING = family("AveragePool GlobalAveragePool ReduceMean ReduceSum")
 _MIXING = family("Conv ConvInteger ConvTranspose Einsum GRU Gemm LSTM MatMul MatMulInteger RNN")
+_BIASED = family("BatchNormalization Conv ConvTranspose Gemm")
 _FLATTENING = NORMALIZING | family("Attention Exp LogSoftmax Sigmoid Softmax Softplus")
 """However near to 0 their input is, it leaves their result clear of any pole."""
 _CONTINUOUS = (_MOVING | _MIXING | _FLATTENING | _AVERAGING | REDUCTIONS) | family(
@@ -38,6 +39,8 @@ _QUANTIZED_PRODUCTS = frozenset(
 )
 
 _LOOKBACK_NODES = 64
+_STEEPEST_SCALE = 1024
+"""A larger factor takes one unit in the last place past the tolerance."""
 _SAMPLED_ENTRIES, _FEWEST_MAGNITUDES = 256, 12
 
 
@@ -66,6 +69,8 @@ def is_rounded(value: Value) -> bool:
     for source in waiting:
         node = source.producer
         if node is None or len(waiting) > _LOOKBACK_NODES:
+            continue
+        if _adds_round_numbers(node):  # which is all that a row of padding gives
             continue
         if _is_trained(node) or (node.op == "Gather" and _is_trained_weight(node[0])):
             return True
@@ -115,6 +120,13 @@ def _onward(value: Value, hits: Callable[[Node, int], bool], stops: Callable[[No
 def _is_step(node: Node, index: int) -> bool:
     if node.op in ("Cast", "CastLike"):
         return node.output.dtype not in dtypes.FLOATS
+    if (
+        (node.op == "Mul" or (node.op, index) == ("Div", 0))
+        and (factor := node[1 - index].tensor) is not None
+        and factor.is_pooled
+    ):
+        sizes = np.abs(factor.array().astype(np.float64))
+        return bool(np.any(sizes > _STEEPEST_SCALE if node.op == "Mul" else sizes * _STEEPEST_SCALE < 1))
     if node.op == "MaxPool":
         return any(indices.uses for indices in node.outputs[1:])
     return node.op not in _CONTINUOUS and (node.op not in _CONTINUOUS_IN_FIRST_INPUT or index > 0)
@@ -165,14 +177,34 @@ def _is_trained_weight(value: Value | None) -> bool:
     return value is not None and value.tensor is not None and _is_irregular(value.tensor)
 
 
+def _adds_round_numbers(node: Node) -> bool:
+    addends = node.inputs if node.op in ("Add", "Sub", "Sum") else node.inputs[2:3] if node.op in _BIASED else ()
+    return any(each is not None and each.tensor is not None and _is_round(each.tensor) for each in addends)
+
+
+@lru_cache(maxsize=1024)
+def _is_round(constant: Tensor) -> bool:
+    """Whether most of its entries, but for the zeros, are numbers that somebody could have typed."""
+    if constant.dtype not in dtypes.NATIVE:
+        return False
+    entries = constant.sample(_SAMPLED_ENTRIES)
+    entries = entries[np.isfinite(entries) & (entries != 0)]
+    wide = entries.astype(np.float64)
+    is_short = (wide.round(2 if entries.itemsize < 4 else 4).astype(entries.dtype) == entries) | (wide * 16 % 1 == 0)
+    return bool(np.count_nonzero(is_short) > len(entries) / 2)
+
+
 @lru_cache(maxsize=1024)
 def _is_irregular(weight: Tensor) -> bool:
-    """A box filter, a stencil or a matrix of counts is not. Whole numbers of one byte are taken for quantized."""
+    """Trained numbers have both signs, and are neither round nor repeated, as those of a filter or a price list are.
+
+    Whole numbers of one byte are taken for quantized.
+    """
     if weight.dtype not in dtypes.NATIVE:
         return weight.is_large
-    entries = np.abs(weight.sample(_SAMPLED_ENTRIES).astype(np.float64))
-    magnitudes = np.unique(entries[entries != 0])
+    entries = weight.sample(_SAMPLED_ENTRIES).astype(np.float64)
+    magnitudes = len(np.unique(np.abs(entries[entries != 0])))
     if weight.dtype in dtypes.INTEGERS:
-        return dtypes.bits(weight.dtype) == 8 and len(magnitudes) >= _FEWEST_MAGNITUDES
-    is_varied = len(magnitudes) >= max(_FEWEST_MAGNITUDES, np.count_nonzero(entries) / 4)
-    return is_varied and bool(np.any(magnitudes * 16 % 1))
+        return dtypes.bits(weight.dtype) == 8 and magnitudes >= _FEWEST_MAGNITUDES
+    is_varied = magnitudes >= max(_FEWEST_MAGNITUDES, np.count_nonzero(entries) * 0.55)
+    return is_varied and entries.min() < 0 < entries.max() and not _is_round(weight)

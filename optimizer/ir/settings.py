@@ -20,7 +20,7 @@ class Cut(NamedTuple):
     def indices(self, size: int) -> range:
         start, end, step = self
         if not isinstance(start, int) or not isinstance(end, int) or (step < 0 and end >= UNBOUNDED):
-            raise NotKnown  # going backwards, ONNX Runtime reads a huge end as "to the front", and ONNX does not
+            raise NotKnown("a bound is not constant, or is one that runtimes read differently")
         start, end = (bound + size if bound < 0 else bound for bound in (start, end))
         if step > 0:
             return range(min(max(start, 0), size), min(max(end, 0), size), step)
@@ -37,7 +37,7 @@ def slice_cuts(node: Node) -> dict[int, Cut]:
     steps = node.get("steps") or [1] * len(starts)
     cuts = {axis if axis >= 0 else node[0].axis(axis): Cut(*cut) for axis, *cut in zip(axes, starts, ends, steps)}
     if len(cuts) != len(starts) or 0 in steps:
-        raise NotKnown
+        raise NotKnown("the Slice is not valid")
     return cuts
 
 
@@ -51,7 +51,7 @@ def axes_of(node: Node, rank: int) -> list[int]:
     axes = node.get("axes", ())
     listed = [axes] if isinstance(axes, int) else axes
     if not all(-rank <= axis < rank for axis in listed):
-        raise NotKnown
+        raise NotKnown("an axis is out of range")
     return sorted({axis % rank for axis in listed})
 
 
@@ -71,7 +71,7 @@ def einsum_terms(node: Node) -> tuple[list[str], str]:
     """The letters of each operand and of the result."""
     operands, arrow, result = node.get("equation").replace(" ", "").partition("->")
     if "." in operands:
-        raise NotKnown
+        raise NotKnown("the equation has an ellipsis")
     if not arrow:
         result = "".join(sorted(letter for letter in operands.replace(",", "") if operands.count(letter) == 1))
     return operands.split(","), result

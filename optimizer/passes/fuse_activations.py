@@ -111,5 +111,5 @@ def _softmax_axis(reduction: Node) -> int:
         return -1
     axes, rank = reduced_axes(reduction), reduction[0].rank
     if not axes or axes != list(range(axes[0], rank if reduction.opset < 13 else axes[0] + 1)):
-        raise NotKnown
+        raise NotKnown("the reduction is over other axes than Softmax takes")
     return axes[0]

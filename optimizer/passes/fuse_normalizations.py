@@ -72,7 +72,7 @@ def _normalize(build: Builder, operator: str, x: Value, axes: list[int], epsilon
     """These operators cover the last axes, so other axes are moved there and back."""
     sizes = [x.size(axis) for axis in axes]
     if not axes or not 0 < np.prod(sizes) <= _MAX_NORMALIZED_ENTRIES:
-        raise NotKnown
+        raise NotKnown("the normalized axes are empty or too large")
     perm = [*(axis for axis in range(x.rank) if axis not in axes), *axes]
     is_in_place = perm == sorted(perm)
     moved = x if is_in_place else build.Transpose(x, perm=perm)
@@ -82,7 +82,7 @@ def _normalize(build: Builder, operator: str, x: Value, axes: list[int], epsilon
 
 def _epsilon(epsilon: Value, x: Value) -> float:
     if not (number := scalar_beside(epsilon, x)) > 0:
-        raise NotKnown
+        raise NotKnown("the epsilon is not positive")
     return number
 
 

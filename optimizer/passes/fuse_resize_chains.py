@@ -82,10 +82,10 @@ def _sampling(node: Node) -> list[object]:
 def _changes(node: Node) -> dict[int, float | None]:
     """The axes that the node may change, each with its scale if a scale can say exactly the same."""
     if node.get("coordinate_transformation_mode") in _MOVE_UNSCALED_AXES:
-        raise NotKnown
+        raise NotKnown("this mode moves the axes that it does not scale")
     scales, sizes = resize_request(node)
     if sizes and node.get("keep_aspect_ratio_policy", "stretch") != "stretch":
-        raise NotKnown
+        raise NotKnown("the Resize keeps the aspect ratio")
     by_axis = {**scales, **{axis: exact_scale(node[0].shape[axis], size) for axis, size in sizes.items()}}
     return {axis: scale for axis, scale in by_axis.items() if scale != 1}
 

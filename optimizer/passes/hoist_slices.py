@@ -78,5 +78,5 @@ def _runs_along(operand: Value, result: Value, from_end: int) -> bool:
     if operand.rank < -from_end or operand.shape[from_end] == 1:
         return False
     if operand.shape[from_end] != result.shape[from_end]:
-        raise NotKnown  # it may turn out to be 1
+        raise NotKnown("an operand may be broadcast along the sliced axis")
     return True

@@ -20,13 +20,13 @@ _READERS = ("ConcatFromSequence", "SequenceAt", "SequenceErase", "SequenceLength
 def _items(sequence: Value) -> list[Value]:
     node = sequence.made_by("SequenceConstruct", "SequenceEmpty")
     if node is None or len(node.inputs) > _MAX_ITEMS:
-        raise NotKnown
+        raise NotKnown("the sequence is not built from a short list of tensors")
     return list(node)
 
 
 def _index(position: int, count: int) -> int:
     if not -count <= position < count:
-        raise NotKnown
+        raise NotKnown("the position is out of range")
     return position % count
 
 

@@ -84,17 +84,17 @@ class _Region:
     def _settings(self, node: Node) -> dict[str, Any]:
         perm, last = self.perm, len(self.perm) - 1
         if any(value.rank != len(perm) for value in node.outputs) or node.output.is_fixed:
-            raise NotKnown
+            raise NotKnown("a result is of another rank, or is constant")
         if any(not self._is_free(v) and (v.is_fixed or v.rank != len(perm)) for v in _data_inputs(node)):
-            raise NotKnown
+            raise NotKnown("an operand cannot be transposed for free")
         if any(value.made_by("DequantizeLinear") for value in node):
-            raise NotKnown  # it is one quantized operator with what it reads
+            raise NotKnown("the node is one quantized operator with what it reads")
         if node.op in REDUCTIONS or node.op in SOFTMAXES:
             axes = reduced_axes(node) if node.op in REDUCTIONS else [node.output.axis(node.get("axis"))]
             moved = sorted(perm[axis] for axis in axes)
             is_slower = axes == [last] and moved != [last]  # and runtimes only recognise normalizations of the last
             if not axes or is_slower or (node.op in SOFTMAXES and node.opset < 13):
-                raise NotKnown
+                raise NotKnown("the reduction would be slower, or cannot be moved")
             return {"axes": moved} if node.op in REDUCTIONS else {"axis": moved[0]}
         if node.op in ("Concat", "Split"):
             return {"axis": perm[node.output.axis(node.get("axis"))]}
@@ -103,11 +103,11 @@ class _Region:
         if node.op == "Resize":
             scales = [resize_request(node).scales.get(axis) for axis in inverse(perm)]
             if scales[:2] != [1, 1] or None in scales or node.get("axes") or node.get("roi"):
-                raise NotKnown  # every mode can be run with the channels first, and few otherwise
+                raise NotKnown("few modes of Resize run unless the channels come first")
             return {"scales": scales}
         if node.op == "Pad":
             if node.input("axes") or node.get("pads") is None:
-                raise NotKnown
+                raise NotKnown("the padding is not constant")
             return {"pads": [side[axis] for side in pad_amounts(node) for axis in inverse(perm)]}
         return {}
 

@@ -32,6 +32,7 @@ class PassStats:
     operators: list[str] = field(default_factory=list)
     """Those that the model has afterwards, by which passes with nothing to look at are left out."""
     opset: int = 0
+    warnings: list[str] = field(default_factory=list)
     converged: bool = True
     """False if it was still rewriting in the last round that its stage may take."""
 
@@ -114,7 +115,8 @@ class Outcome:
     def warnings(self) -> list[str]:
         rules = dict.fromkeys(rule for stats in self.passes if not stats.converged for rule in stats.rule_counts)
         cause = f"a stage did not converge: {', '.join(rules)} still applied in its last round"
-        return [f"{cause}, and may be undoing other rules"] if rules else []
+        said = [warning for stats in self.passes for warning in stats.warnings]
+        return [*said, f"{cause}, and may be undoing other rules"] if rules else said
 
     @property
     def is_publishable(self) -> bool:

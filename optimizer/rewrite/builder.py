@@ -124,7 +124,7 @@ class Builder:
     def adopt(self, body: Graph) -> list[Value]:
         """Move a body's nodes out into the graph being rewritten, and return its results. This cannot be undone."""
         if body.shell.sparse_initializer:
-            raise NotKnown
+            raise NotKnown("the body has sparse initializers")
         graph = self.root.graph
         for node in body.nodes:
             node.graph = graph
@@ -134,6 +134,8 @@ class Builder:
         return body.outputs
 
     def constant(self, data: Tensor | Array | Sequence[Any] | float, dtype: int | None = None) -> Value:
+        if dtype == 0:
+            raise NotKnown("the element type is not known")
         if not isinstance(data, Tensor):
             with np.errstate(over="ignore"):
                 data = ArrayTensor(np.asarray(data, None if dtype is None else dtypes.to_numpy(dtype)))
@@ -160,8 +162,6 @@ class Builder:
         formal = known.input_type(index)
         for position, other in enumerate(operands):
             if isinstance(other, Value) and known.input_type(position) == formal:
-                if not other.dtype:
-                    raise NotKnown
                 return self.constant(operand, other.dtype)
         array = np.asarray(operand)
         preferred = [dtypes.from_numpy(array.dtype), dtypes.INT64, dtypes.FLOAT]

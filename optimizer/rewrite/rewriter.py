@@ -23,27 +23,29 @@ _SPARE_BYTES = 4096  # with a thousandth of the weights, what a rewrite may add 
 class Rewriter:
     """Runs one pass over one model."""
 
-    def __init__(self, model: Model, options: Options) -> None:
+    def __init__(self, model: Model, options: Options, *, buys_speed: bool = False) -> None:
+        """Rules that buy speed may add nodes and weights."""
         self.model = model
         self.options = options
         self.counts: Counter[str] = Counter()
         self.seconds: defaultdict[str, float] = defaultdict(float)
         self.build = Builder(model)
         self.changed = False
+        self.warnings: list[str] = []
         self._step = ""
         self._rules: dict[str, list[Rule]] = {}
         self._rules_for_all: list[Rule] = []
         self._worklist: list[tuple[int, int, int, Node]] = []
         self._queued: set[Node] = set()
         self._is_unsettled = False
-        self._buys_speed = False
+        self._buys_speed = buys_speed
         self._is_sweep_exact = False
         self._spare_bytes = _SPARE_BYTES + model.weight_bytes // 1000
         self._budget = _REWRITES_PER_NODE * (len(model.order) + len(model.provenance.originals) + 100)
 
     def run(self, pass_: Pass) -> None:
         """Whatever goes wrong is blamed on the rule at work or, between rules, of the pass."""
-        self._buys_speed = pass_.target is not None
+        self._buys_speed |= pass_.target is not None
         try:
             self._run(pass_.steps_under(self.options))
         except (ModelError, RuleError, MemoryError, OSError):

@@ -4,7 +4,6 @@ A name makes no two dimensions equal. Exporters give one name to the past and th
 documents, and ONNX Runtime accepts them at different sizes.
 """
 
-from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
 
 from onnx import ValueInfoProto
@@ -18,10 +17,9 @@ Pins = Mapping[str, tuple[int, ...]]
 _LONGEST_SIDE = 2**20
 
 
-def shape_inputs(model: Model, pinned: Pins, ties: Mapping[str, str]) -> None:
+def shape_inputs(model: Model, ties: Mapping[str, str]) -> None:
     """`ties` are as `tied_axes` gives them."""
     declarations = model.graph.shell.input
-    pin_inputs(declarations, pinned)
     for value, declaration in zip(model.graph.inputs, declarations):
         facts = declared(declaration.type)
         if facts.shape is not None:
@@ -67,10 +65,16 @@ def tied_axes(declarations: Iterable[ValueInfoProto], equal_dims: Collection[str
     return ties
 
 
-def pin_inputs(declarations: Iterable[ValueInfoProto], shapes: Pins) -> None:
-    """A named dimension that is pinned to one size is pinned in the other inputs that have it too."""
+def unknown_axes(declarations: Iterable[ValueInfoProto], equal_dims: Collection[str]) -> list[str]:
+    """What `equal_dims` names that is no dynamic axis here, as it may be in another model of the zoo."""
+    known = {key for pair in _dynamic_axes(declarations).items() for key in pair}
+    return sorted({key.strip() for entry in equal_dims if entry not in known for key in entry.split("=")} - known)
+
+
+def pin_inputs(declarations: Iterable[ValueInfoProto], shapes: Pins, equal_dims: Collection[str]) -> None:
+    """An axis that is tied to a pinned one is pinned too."""
     by_name = {declaration.name: declaration for declaration in declarations}
-    sizes_by_name = defaultdict(set)
+    ties, tied_sizes = tied_axes(by_name.values(), equal_dims), dict[str, int]()
     for name, sizes in shapes.items():
         if name not in by_name:
             raise ModelError(f"the model has no input {name!r} to pin; its inputs are {', '.join(by_name)}")
@@ -84,14 +88,13 @@ def pin_inputs(declarations: Iterable[ValueInfoProto], shapes: Pins) -> None:
                 tensor.shape.dim.add()
         if len(sizes) != len(tensor.shape.dim):
             raise ModelError(f"input {name!r} has {len(tensor.shape.dim)} dimensions, and {len(sizes)} were given")
-        counts = Counter(dim.dim_param for dim in tensor.shape.dim)
         for axis, (dim, size) in enumerate(zip(tensor.shape.dim, sizes)):
             if dim.dim_value > 0 and dim.dim_value != size:
                 raise ModelError(f"axis {axis} of input {name!r} is fixed at {dim.dim_value}, so it cannot be {size}")
-            if counts[dim.dim_param] == 1 and not dims.is_placeholder(dim.dim_param):
-                sizes_by_name[dim.dim_param].add(size)
+            if (tie := ties.get(place_of(name, axis))) and tied_sizes.setdefault(tie, size) != size:
+                raise ModelError(f"axis {axis} of input {name!r} is said to equal one that is pinned to another size")
             dim.dim_value = size
-    for declaration in by_name.values() if sizes_by_name else ():
-        for dim in declaration.type.tensor_type.shape.dim:
-            if len(sizes_by_name.get(dim.dim_param, ())) == 1:
-                (dim.dim_value,) = sizes_by_name[dim.dim_param]
+    for name, declaration in by_name.items() if tied_sizes else ():
+        for axis, dim in enumerate(declaration.type.tensor_type.shape.dim):
+            if (tie := ties.get(place_of(name, axis), "")) in tied_sizes:
+                dim.dim_value = tied_sizes[tie]

@@ -1,7 +1,7 @@
 """What a model takes and gives, and whether the result still does."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -47,19 +47,21 @@ class Input:
         return f"{self.name} {_type_name(self.type)} {dims}"
 
 
-def inputs_of(model: ModelProto, pinned: Mapping[str, tuple[int, ...]] = {}) -> list[Input]:
+def inputs_of(
+    model: ModelProto, pinned: Mapping[str, tuple[int, ...]] = {}, equal: Collection[str] = ()
+) -> list[Input]:
     defaults = {tensor.name for tensor in model.graph.initializer}
     # Before IR version 4, every initializer had to be listed.
     listed = GraphProto(
         input=[each for each in model.graph.input if model.ir_version >= 4 or each.name not in defaults]
     )
-    pin_inputs(listed.input, pinned)
+    pin_inputs(listed.input, pinned, equal)
     return [Input(value.name, value.type, _dims(value), value.name in defaults) for value in listed.input]
 
 
-def interface_change(original: ModelProto, result: ModelProto, pinned: Pins) -> str | None:
+def interface_change(original: ModelProto, result: ModelProto, pinned: Pins, equal: Collection[str]) -> str | None:
     """The first way in which callers of the original could not use the result."""
-    before, after = inputs_of(original, pinned), inputs_of(result, {})
+    before, after = inputs_of(original, pinned, equal), inputs_of(result)
     if change := _renaming("inputs", before, after) or _renaming("outputs", original.graph.output, result.graph.output):
         return change
     for old, new, unpinned in zip(before, after, inputs_of(original)):

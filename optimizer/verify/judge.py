@@ -48,7 +48,7 @@ def verify(
         target = Probe(result)
     except ModelError as error:
         return Verdict("mismatch", f"the result cannot be read: {error}")
-    if change := interface_change(source.proto, target.proto, input_shapes):
+    if change := interface_change(source.proto, target.proto, input_shapes, equal_dims):
         return Verdict("mismatch", change)
     invalidity = new_invalidity(source, target)
     pair = Pair(source, target, checks, input_shapes, equal_dims, keeps_names=keeps_names)

@@ -105,10 +105,11 @@ def test_a_hangup_that_is_ignored_stays_so(tmp_path):
 def test_a_later_run_removes_only_what_is_abandoned(tmp_path):
     with verifying(tmp_path, IN_PYTHON) as process:
         live = drafts(tmp_path)
-        write_model(tmp_path / f".{'0' * 16}.draft/out.onnx")
+        old, recent = (write_model(tmp_path / f".{digit * 16}.draft/out.onnx").parent for digit in "01")
+        os.utime(old, (0, 0))
         mine = write_model(tmp_path / ".my.draft/m.onnx").parent
         optimize_file(tmp_path / "in.onnx", tmp_path / "other.onnx", Options(), None)
-        assert set(drafts(tmp_path)) == {*live, mine}
+        assert set(drafts(tmp_path)) == {*live, mine, recent}
         process.stdin.close()
         assert process.wait(PATIENCE) == 0
 

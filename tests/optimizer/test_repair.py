@@ -29,7 +29,7 @@ def spell_abs_as_max(build, node):
     return build.Max(node[0], build.Neg(node[0]))
 
 
-@rule("Cos")
+@rule("Cos", exact=True)
 def take_cos_for_sin(build, node):
     return build.Sin(node[0])
 

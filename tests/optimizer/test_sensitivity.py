@@ -7,6 +7,7 @@ from tests.models import optimize
 
 f32 = np.float32
 C = {"thirteen": f32(13), "eleven": f32(11), "zero": f32(0), "one": f32(1), "flat": [-1], "pads": [1, 1], "axis": [0]}
+TRAINED = np.random.default_rng(0).standard_normal((8, 8), f32)
 COUNTS = [{"x": np.arange(16000, dtype=f32)}]
 
 
@@ -38,7 +39,7 @@ def test_an_operator_that_is_not_known_to_be_smooth_is_a_step(step):
 def test_trained_weights_leave_no_last_digit_to_keep():
     text = """(float[n,8] x) => (int64[n,1] y) {
         a = Div(x, eleven)  p = MatMul(a, w)  s = Mul(p, thirteen)  y = ArgMax<axis=1>(s) }"""
-    assert optimize(text, w=(8, 8), **C).ops == ["MatMul", "ArgMax"]
+    assert optimize(text, w=TRAINED, **C).ops == ["MatMul", "ArgMax"]
     assert optimize(text, w=np.tri(8, dtype=f32), **C).ops == ["Div", "MatMul", "Mul", "ArgMax"]
 
 
@@ -66,3 +67,27 @@ def test_a_tiny_vector_is_not_normalized_to_one():
 def test_a_weight_is_not_scaled_out_of_range():
     text = "(float[1,2] x) => (float[1,2] y) { p = MatMul(x, w)  y = Mul(p, k) }"
     optimize(text, inputs=[{"x": np.full((1, 2), 1e-10, f32)}], w=np.full((2, 2), 1e36, f32), k=f32(1e6))
+
+
+@pytest.mark.parametrize("matrix", [
+    np.exp(-np.linspace(-2, 2.5, 64) ** 2),
+    np.arange(-30, 34) / 100,
+    np.sin(np.linspace(-3, 3, 64)),
+], ids=["positive", "round", "symmetric"])  # fmt: skip
+def test_a_filter_that_somebody_designed_is_not_taken_for_trained(matrix):
+    text = "(float[n,8] x) => (float[n,8] y) { p = MatMul(x, w)  s = Div(p, eleven)  y = Floor(s) }"
+    assert "Div" in optimize(text, w=f32(matrix).reshape(8, 8), **C).ops
+
+
+def test_a_row_of_zeros_gives_exactly_a_round_bias():
+    text = """(float[n,8] x) => (int64[n,8] y) {
+        p = MatMul(x, w)  r = Add(p, b)  m = Mul(r, thirteen)  d = Div(m, eleven)  y = Cast<to=7>(d) }"""
+    optimize(text, inputs=[{"x": np.zeros((2, 8), f32)}], w=TRAINED, b=np.arange(1, 9, dtype=f32) * 33, **C)
+
+
+@pytest.mark.parametrize("steep", ["Mul(s, huge)", "Div(s, tiny)"])
+def test_a_steep_slope_is_a_step(steep):
+    text = f"""(float[n] x, float[n] z) => (float[n] y) {{
+        a = Mul(x, thirteen)  d = Div(a, eleven)  s = Sub(d, z)  m = {steep}  y = Sigmoid(m) }}"""
+    counts = COUNTS[0]["x"]
+    optimize(text, inputs=[{"x": counts * 11, "z": counts * 13}], huge=f32(1e9), tiny=f32(1e-9), **C)

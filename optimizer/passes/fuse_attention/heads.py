@@ -30,7 +30,7 @@ def share_key_heads(build: Builder, node: Node, query: Value, keys: Node, values
 
 def _unrepeated(build: Builder, expand: Node, repeated: Value) -> Value:
     if expand[0].rank != 5 or expand.output.rank != 5:
-        raise NotKnown
+        raise NotKnown("the heads are not repeated along a fifth axis")
     batch, heads, one, *rest = expand[0].shape
     copies = expand.output.shape[2]
     if (
@@ -38,7 +38,7 @@ def _unrepeated(build: Builder, expand: Node, repeated: Value) -> Value:
         or expand.output.shape != (batch, heads, copies, *rest)
         or repeated.shape != (batch, heads * copies, *rest)
     ):
-        raise NotKnown
+        raise NotKnown("the heads are not repeated in groups")
     return reshape(build, expand[0], (batch, heads, *rest))
 
 

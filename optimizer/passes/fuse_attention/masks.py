@@ -91,10 +91,10 @@ def _is_true_up_to_diagonal(test: Value) -> bool:
             smaller, larger = axes if node.op.startswith("Less") else axes[::-1]
             if (smaller, larger) == ((-1, -2) if node.op.endswith("Equal") else (-2, -1)):
                 return node.op.endswith("Equal")
-    raise NotKnown
+    raise NotKnown("the mask is not known to be causal")
 
 
 def _array(constant: Value) -> Array:
     if constant.data.nbytes > _CONSTANT_LIMIT_BYTES:
-        raise NotKnown
+        raise NotKnown("the mask is too large to examine")
     return constant.array

@@ -78,10 +78,10 @@ def _rotate(build: Builder, x: Value, cos: Value, sin: Value) -> Value:
     """Heads may come before positions or after. The operator wants one row of angles for each batch and position."""
     shape = (1,) * (4 - cos.rank) + cos.shape
     if cos.shape != sin.shape or len(shape) != 4 or not shape_fits(shape[:3], x.shape[:3]):
-        raise NotKnown
+        raise NotKnown("the tables do not fit the input")
     position_axis = 2 if shape[1] == 1 else 1
     if shape[3 - position_axis] != 1:
-        raise NotKnown
+        raise NotKnown("the tables differ between heads")
     rows = (x.shape[0], x.shape[position_axis])
     tables = [reshape(build, table, (shape[0], shape[position_axis], shape[3])) for table in (cos, sin)]
     if shape[3] == x.shape[3]:

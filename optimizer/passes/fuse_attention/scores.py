@@ -64,7 +64,7 @@ def _scores(logits: Value) -> Scores:
             fills.append(Fill(node[0], keeps_when, constant))
         if not logits.dims or logits.dims[:-1] != node.output.shape[:-1] or logits.rank != node.output.rank:
             break  # whether a mask adds keys is for the product with the values to show
-    raise NotKnown
+    raise NotKnown("the scores are not a product of queries and keys")
 
 
 def _is_product(value: Value, steps: int = _MAX_STEPS) -> bool:
@@ -75,7 +75,7 @@ def _is_product(value: Value, steps: int = _MAX_STEPS) -> bool:
 def _unscaled_once(node: Node) -> tuple[Value, float]:
     x, affine = as_affine(node)
     if affine.scale.size > 1 or affine.scale.item() <= 0:
-        raise NotKnown
+        raise NotKnown("the scale is not one positive number")
     return x, affine.scale.item()
 
 
@@ -173,12 +173,12 @@ def _combined(
         return None
     mask, *others = masks
     if others and not all(lowest_entry(m) is not None and abs(lowest_entry(m) or 0) < 1e30 for m in others):
-        raise NotKnown  # one silencing constant added to another would be -inf
+        raise NotKnown("two masks could add up to -inf")
     for other in others:
         mask = build.Add(mask, other)
     lowest = lowest_entry(mask)
     if lowest == -math.inf and not is_guarded:
-        raise NotKnown  # a wholly silenced row was NaN, and would be 0
+        raise NotKnown("a wholly masked row was NaN, and would be 0")
     if lowest is None and not is_guarded:
         peak = build.ReduceMax(mask, axes=[-1] if mask.rank else None)
         mask = build.Add(mask, build.Mul(peak, 0.0))  # which keeps that NaN, should there be such a row

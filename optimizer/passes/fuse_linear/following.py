@@ -57,12 +57,12 @@ class _Folder:
         node = value.made_by(*_ABSORBING, *_PASSING)
         self.steps += 1
         if node is None or value.sole_reader is None or self.steps > _FARTHEST:
-            raise NotKnown
+            raise NotKnown("no operator above can absorb it, or other nodes read what lies between")
         match node.op:
             case "Split":
                 return self.split(node, value, affine)
             case _ if len(node.outputs) > 1:
-                raise NotKnown
+                raise NotKnown("the operator above has several outputs")
             case "Conv" | "ConvTranspose":
                 return self.convolution(node, affine)
             case "Gemm":
@@ -82,7 +82,7 @@ class _Folder:
             case op if op in VIEWS:
                 affine = affine.before_reshape(node[0], value)
             case _ if affine.shifts or (affine.scale <= 0).any():  # a rectifier lets only a positive scale by
-                raise NotKnown
+                raise NotKnown("a rectifier passes on only a positive scale")
         return self.build.like(node, self.apply(node[0], affine))
 
     def stored(self, exact: Array, like: Value) -> Value:
@@ -98,7 +98,7 @@ class _Folder:
     def arithmetic(self, node: Node, affine: Affine) -> Value:
         x, first = as_affine(node)
         if affine.shifts and not first.shifts:
-            raise NotKnown  # x * a + b is as short as it gets
+            raise NotKnown("x * a + b is as short as it gets")
         scale, shift = first.scale * affine.scale, self.shifted(first.shift, *affine)
         if not shift.any():
             return self.build.Mul(x, self.stored(scale, x))
@@ -111,7 +111,7 @@ class _Folder:
             factors = per_row(scale, weight) if node.op == "Conv" else per_group(scale, weight, node.get("group"))
             weight = scaled(self.build, own_weight(node), factors)
         elif weight.tensor is None:
-            raise NotKnown  # it may be quantized, and then its bias has to be too
+            raise NotKnown("the weight may be quantized, and then its bias has to be too")
         bias = self.shifted(bias_of(node), scale, shift)
         return self.build.like(node, node[0], weight, self.stored(bias, y) if bias.any() else None)
 
@@ -127,10 +127,10 @@ class _Folder:
         (a, b), y = node, node.output
         if b.tensor is None or b.rank != 2:
             if affine.shifts or affine.scale.size > 1 or a is b:
-                raise NotKnown
+                raise NotKnown("a product without a constant matrix takes only one scale")
             return self.build.MatMul(self.apply(a, Affine(affine.scale.reshape(()))), b)
         if affine.shifts and (not affine.scales or y.rank != 2):
-            raise NotKnown  # a bias alone is for `fuse_gemm`
+            raise NotKnown("a bias alone is for fuse_gemm")
         scale, shift = affine.along(-1, len(y.dims or (1,)), b.size(1))
         weight = scaled(self.build, own_weight(node), scale)
         return self.build.Gemm(a, weight, self.stored(shift, y)) if affine.shifts else self.build.MatMul(a, weight)
@@ -139,7 +139,7 @@ class _Folder:
         x, gamma, beta = node[0], node[1], node[2]
         is_per_group = node.op == "GroupNormalization" and node.opset < 21
         if node.get("training_mode") or node.get("spatial") == 0 or is_per_group:
-            raise NotKnown
+            raise NotKnown("the normalization is not in its plain form for inference")
         scale, shift = affine.along(1, x.rank, gamma.size(0))
         new_beta = self.shifted(bias_of(node), scale, shift)
         return self.build.like(node, x, self.stored(gamma.array * scale, gamma), self.stored(new_beta, beta))
@@ -148,12 +148,12 @@ class _Folder:
         shape = node[1].static_shape
         scale, shift = (_without_leading_ones(array, len(shape)) for array in affine)
         if not all(shape_fits(array.shape, shape) for array in (scale, shift)):
-            raise NotKnown
+            raise NotKnown("the constant varies along an axis that is not normalized")
         gamma, beta = self.stored(node[1].array * scale, node[1]), self.shifted(bias_of(node), scale, shift)
         if not beta.any():
             return self.build.like(node, node[0], gamma, None)
         if node.op == "RMSNormalization":
-            raise NotKnown
+            raise NotKnown("RMSNormalization has no bias")
         return self.build.like(node, node[0], gamma, self.stored(beta + np.zeros(shape), node[1]))
 
     def split(self, node: Node, value: Value, affine: Affine) -> Value:
@@ -165,7 +165,7 @@ class _Folder:
 
     def choice(self, node: Node, affine: Affine) -> Value:
         if affine.scale.size > 1 or affine.shift.size > 1 or not affine.scale.all():
-            raise NotKnown
+            raise NotKnown("a Where takes only one scale and one shift")
         sides = (side.scalar * affine.scale.item() + affine.shift.item() for side in (node[1], node[2]))
         shaped = (np.full(old.static_shape, new) for old, new in zip((node[1], node[2]), sides))
         return self.build.Where(node[0], *(self.build.constant(array, node.output.dtype) for array in shaped))

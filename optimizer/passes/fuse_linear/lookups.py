@@ -46,7 +46,7 @@ def fuse_one_hot(build: Builder, node: Node, indices: Value, depth: Value, off_a
 def _with_zero_row(build: Builder, product: Node, indices: Value) -> Value:
     matrix = own_weight(product)
     if indices.dtype not in _INDEX_TYPES or matrix.rank != 2 or not np.isfinite(matrix.array).all():
-        raise NotKnown
+        raise NotKnown("the table is not a finite matrix, or the indices are of another type")
     return build.Concat(matrix, np.zeros((1, matrix.size(1))), axis=0)
 
 

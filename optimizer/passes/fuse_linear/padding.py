@@ -22,9 +22,9 @@ def _spatial_pads(pad: Node, node: Node, fill: float) -> tuple[Window, list[int]
     window = Window.of(node)
     added = [amount for amount in (*before[2:], *after[2:]) if isinstance(amount, int) and amount >= 0]
     if window.pads is None or len(added) != len(window.pads) or {*before[:2], *after[:2]} != {0}:
-        raise NotKnown
+        raise NotKnown("the Pad is not only on the spatial axes")
     if np.asarray(pad.get("constant_value", 0)).item() != fill:
-        raise NotKnown
+        raise NotKnown("the Pad fills with another value")
     return window, list(window.pads), added
 
 

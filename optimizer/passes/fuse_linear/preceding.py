@@ -21,10 +21,10 @@ from zoosmith.optimizer.rewrite import ANY, Builder, constant, op, rule, variabl
 def _affine_input(node: Node, takes_shift: Callable[[], bool]) -> tuple[Value, Affine]:
     producer = node[0].made_by(*AFFINE_OPS)
     if producer is None or len(node[0].uses) > 1 or not node[0].sole_reader:
-        raise NotKnown
+        raise NotKnown("the input is no scale or shift, or other nodes read it")
     x, affine = as_affine(producer)
     if (affine.shifts and not takes_shift()) or is_fused_by_runtimes(node[0]):
-        raise NotKnown
+        raise NotKnown("the shift cannot be absorbed, or runtimes fuse it already")
     require_small_shifts(node[0].dtype, affine.shift)
     return x, affine
 

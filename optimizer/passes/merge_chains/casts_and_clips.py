@@ -59,8 +59,8 @@ def _clamp(node: Node) -> tuple[Value, float, float]:
         if x.tensor is not None:
             x, bound = bound, x
         if len(node.inputs) != 2 or not fits_into(bound, x):
-            raise NotKnown
+            raise NotKnown("the bound is not one constant")
         low, high = (bound.scalar, math.inf) if node.op == "Max" else (-math.inf, bound.scalar)
     if not low <= high:
-        raise NotKnown
+        raise NotKnown("the bounds are not in order")
     return x, low, high

@@ -39,7 +39,7 @@ def _cut_of_cut(first: Cut, second: Cut, size: Dim) -> Cut:
         return cut_of(range(start, start + len(inner) * step, step))
     bounds = [bound for bound in (*first[:2], *second[:2]) if isinstance(bound, int) and bound >= 0]
     if len(bounds) < 4 or not first.step == second.step == 1:
-        raise NotKnown  # counted from the end, they depend on the size
+        raise NotKnown("the slices have steps, or bounds that depend on the size")
     offset, end, inner_start, inner_end = bounds
     return Cut(min(offset + inner_start, end), min(offset + inner_end, end), 1)
 

@@ -53,13 +53,13 @@ def restore_reduced_axes_early(build: Builder, node: Node) -> dict[Value, Value]
             return value
         if value not in copies:
             if producer is None or not depth or value.dims != node[0].dims:
-                raise NotKnown
+                raise NotKnown("the value does not have the reduction's shape")
             if producer.op in REDUCTIONS and reduced_shape(producer, keepdims=True) == node.output.shape:
                 copies[value] = build.like(producer, keepdims=1)
             elif producer.op in ELEMENTWISE:
                 copies[value] = build.like(producer, *(v and with_axes(v, depth - 1) for v in producer.inputs))
             else:
-                raise NotKnown
+                raise NotKnown("an operator in between cannot be moved")
         return copies[value]
 
     if node[0].rank >= node.output.rank or not node[0].made_by(*ELEMENTWISE, *REDUCTIONS):

@@ -124,5 +124,5 @@ def _only_varying_input(node: Node) -> int:
         return 0
     varying = [i for i, value in enumerate(node) if value.tensor is None or any(dim != 1 for dim in value.shape)]
     if node.op not in ELEMENTWISE or len(varying) != 1:
-        raise NotKnown
+        raise NotKnown("the operator is not elementwise in one varying input")
     return varying[0]

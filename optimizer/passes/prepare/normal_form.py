@@ -13,7 +13,7 @@ from zoosmith.optimizer.ir.signature import signature
 from zoosmith.optimizer.rewrite import Rewriter, sweep
 from zoosmith.optimizer.rewrite.hidden_shapes import reveal_shapes
 from zoosmith.optimizer.shapes.facts import declared, learn
-from zoosmith.optimizer.shapes.inputs import shape_inputs, tied_axes
+from zoosmith.optimizer.shapes.inputs import pin_inputs, shape_inputs, tied_axes, unknown_axes
 
 _OUR_NAME = re.compile(rf"{NAME_MARK}(\d{{1,12}})$", re.MULTILINE)
 
@@ -34,7 +34,11 @@ def prepare(rewriter: Rewriter) -> None:
     annotations.follow_values()
     rewriter.record([*hiding, *_lift_constants(model)])
     model.pool_constants()
-    shape_inputs(model, rewriter.options.input_shapes, tied_axes(model.graph.shell.input, rewriter.options.equal_dims))
+    declarations, equal = model.graph.shell.input, rewriter.options.equal_dims
+    for name in unknown_axes(declarations, equal):
+        rewriter.warnings.append(f"--equal-dims names {name!r}, but no input has such a dynamic dimension")
+    pin_inputs(declarations, rewriter.options.input_shapes, equal)
+    shape_inputs(model, tied_axes(declarations, equal))
     for graph in model.graph.graphs():
         _keep_only_types_of_unknown_operators(graph, model)
     model.is_prepared = True

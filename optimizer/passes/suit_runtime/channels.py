@@ -74,9 +74,9 @@ def _same_channels(seed: Value, done: set[Value]) -> list[Value]:
     done |= found
     channels = seed.size(1)
     if not is_closed or channels == 1 or channels % BLOCK == 0 or seed.dtype != FLOAT:
-        raise NotKnown
+        raise NotKnown("the channels cannot be padded, or need not be")
     if any(value.rank != 4 or value.size(1) != channels or _graph(value) is not _graph(seed) for value in found):
-        raise NotKnown
+        raise NotKnown("the values differ in their channels")
     return sorted(found, key=lambda value: (value.producer.position, value.producer.id) if value.producer else ())
 
 

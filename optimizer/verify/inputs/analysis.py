@@ -1,7 +1,7 @@
 """A model as our own graph, with its shapes inferred and nothing rewritten. It only guides the choice of inputs."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 
 from zoosmith.optimizer.errors import NotKnown
@@ -13,16 +13,17 @@ from zoosmith.optimizer.ir import Graph, Model, Node
 from zoosmith.optimizer.ir.tensor import LARGE_BYTES
 from zoosmith.optimizer.shapes import infer
 from zoosmith.optimizer.shapes.facts import MALFORMED
-from zoosmith.optimizer.shapes.inputs import Pins, shape_inputs
+from zoosmith.optimizer.shapes.inputs import Pins, pin_inputs, shape_inputs
 from zoosmith.optimizer.verify.probe import Probe
 
 _FOLDED = {*MOVING, *ARITHMETIC}
 
 
-def analyze(probe: Probe, pinned: Pins, ties: Mapping[str, str]) -> Model:
+def analyze(probe: Probe, pinned: Pins, equal: Collection[str], ties: Mapping[str, str]) -> Model:
     """An input that has a default counts as that constant."""
     model = decode(copy.deepcopy(probe.proto), probe.folder.joinpath)
-    shape_inputs(model, pinned, ties)
+    pin_inputs(model.graph.shell.input, pinned, equal)
+    shape_inputs(model, ties)
     for value, tensor in model.graph.initializers.items():
         value.become_constant(tensor)
     _infer_all(model.graph, model)

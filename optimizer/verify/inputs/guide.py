@@ -29,10 +29,10 @@ class Guide:
         self, original: Probe, result: Probe | None, pinned: Pins, equal: Collection[str], wanted: Wanted
     ) -> None:
         """A `result` is consulted too, as a threshold or a branch of its own tells where it may go wrong."""
-        self.inputs = inputs_of(original.proto, pinned)
+        self.inputs = inputs_of(original.proto, pinned, equal)
         required = [each for each in self.inputs if not each.has_default]
         variables = variables_of(required, tied_axes(original.proto.graph.input, equal), wanted)
-        self.models: list[Model] = [analyze(probe, pinned, variables) for probe in (original, result) if probe]
+        self.models: list[Model] = [analyze(probe, pinned, equal, variables) for probe in (original, result) if probe]
         self.model = self.models[0]
         self.dimensions = Dimensions(required, variables, self.model, wanted)
         self.cost = Cost(self.model, self.dimensions.solver)

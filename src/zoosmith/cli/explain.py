@@ -9,9 +9,11 @@ from typing import Any
 
 import click
 
-from zoosmith.cli.display import print_json, print_table, printable
+from zoosmith.cli.display import print_json, print_table, printable, say
 from zoosmith.cli.options import MODEL_FILE, json_option
+from zoosmith.cli.plugins import configured_plugins
 from zoosmith.optimizer.errors import ModelError
+from zoosmith.optimizer.options import Options
 from zoosmith.optimizer.report.outcome import REPORT_SUFFIX
 
 Entry = dict[str, Any]
@@ -20,14 +22,20 @@ Entry = dict[str, Any]
 @click.command()
 @click.argument("result", type=MODEL_FILE)
 @click.argument("node", required=False)
+@click.option("--why", metavar="RULE", help="Say why this rule, or this pass, left the node alone.")
 @json_option
-def explain(result: Path, node: str | None, as_json: bool) -> None:
+def explain(result: Path, node: str | None, why: str | None, as_json: bool) -> None:
     """Say where a node came from, or where an original node went.
 
     RESULT is an optimized model or its report. NODE is a node's name, an operator, or a pattern such as
     '*/attention/*'. Without it, count what each rule did.
     """
     nodes, originals = _read_provenance(result)
+    if why is not None:
+        if node is None:
+            raise click.UsageError("--why needs the NODE to ask about")
+        _print_reasons(result, node, {entry["name"] for entry in _matching(node, nodes, originals)[0]}, why, as_json)
+        return
     if node is None:
         _print_totals(nodes, originals, as_json)
         return
@@ -36,6 +44,33 @@ def explain(result: Path, node: str | None, as_json: bool) -> None:
         print_json({"nodes": made, "originals": sources})
     else:
         click.echo("\n".join(map(printable, _stories(made, sources))))
+
+
+def _print_reasons(result: Path, wanted: str, names: set[str], rule: str, as_json: bool) -> None:
+    from zoosmith.optimizer.driver.why import why_not
+
+    if not names:
+        raise click.UsageError(f"{wanted!r} is not in the result; without --why, you see where it went")
+    report, model = json.loads(_report_of(result).read_bytes()), Path(str(result).removesuffix(REPORT_SUFFIX))
+    given, tuning = report["options"], report["tuning"] or {"rules": []}
+    options = Options(
+        target=given["target"],
+        skip=frozenset(given["skip"] + [repair["rule"] for repair in report["repairs"]]),
+        enable=frozenset(given["enable"] + tuning["rules"]),
+        equal_dims=frozenset(given.get("equal_dims", ())),
+        runtime=given.get("runtime"),
+        plugins=configured_plugins(),  # a report may not name code to import
+    )
+    answers = why_not(model, rule, lambda node: node.known_as in names, options)
+    if as_json:
+        print_json([{"name": n.known_as, "op": n.op, "rule": rule, "reason": reason} for n, rule, reason in answers])
+    else:
+        for node, name, reason in answers:
+            say(f"{name} left the {node.label} alone: {reason}")
+
+
+def _report_of(result: Path) -> Path:
+    return result if result.suffix == ".json" else result.with_name(result.name + REPORT_SUFFIX)
 
 
 def _stories(made: list[Entry], sources: list[Entry]) -> Iterator[str]:
@@ -55,7 +90,7 @@ def _stories(made: list[Entry], sources: list[Entry]) -> Iterator[str]:
 
 def _read_provenance(result: Path) -> tuple[list[Entry], list[Entry]]:
     """The result's nodes and the original's, each with the names of its relatives in place of their indices."""
-    file = result if result.suffix == ".json" else result.with_name(result.name + REPORT_SUFFIX)
+    file = _report_of(result)
     try:
         provenance = json.loads(file.read_bytes())["provenance"]
         nodes, originals = provenance["nodes"], provenance["originals"]

@@ -6,6 +6,7 @@ import click
 
 from zoosmith.cli.display import print_json, say
 from zoosmith.cli.options import json_option
+from zoosmith.cli.plugins import configured_plugins
 
 _PREAMBLE = """# Passes
 
@@ -16,7 +17,7 @@ of a rule. A rule with an opset applies to models of that opset or a later one, 
 """
 
 
-class _Rule(NamedTuple):
+class _Listed(NamedTuple):
     name: str
     summary: str
     since_opset: int | None
@@ -62,22 +63,22 @@ def _print_list() -> None:
         say()
 
 
-def _catalogue() -> list[tuple[str, str, list[_Rule]]]:
+def _catalogue() -> list[tuple[str, str, list[_Listed]]]:
     from zoosmith.optimizer.driver.pipeline import Pipeline
     from zoosmith.optimizer.rewrite.rules import OLDEST_OPSET, Rule, Step
 
-    def described(step: Step, target: str | None) -> _Rule:
+    def described(step: Step, target: str | None) -> _Listed:
         since = step.since_opset if isinstance(step, Rule) else 0
         summary = step.summary
         if target:
             summary += f" Tried by `--target {target}`."
         elif not step.is_default:
             summary += " Off unless `--enable` names it."
-        return _Rule(step.name, summary, since if since > OLDEST_OPSET else None, step.is_default)
+        return _Listed(step.name, summary, since if since > OLDEST_OPSET else None, step.is_default)
 
     return [
         (name, pass_.summary, [described(step, pass_.target) for step in pass_.steps])
-        for name, pass_ in Pipeline.of().passes.items()
+        for name, pass_ in Pipeline.of(configured_plugins()).passes.items()
     ]
 
 

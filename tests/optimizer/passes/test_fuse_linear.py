@@ -74,3 +74,9 @@ def test_a_quantized_product_keeps_its_form():
     )
     result = optimize(text, s=f32(0.125), w=np.int8([[1, 2], [3, 4], [5, 6], [7, 8]]), k=(2,))
     assert result.ops == ["QuantizeLinear", "DequantizeLinear", "DequantizeLinear", "MatMul", "Mul", "Add"]
+
+
+def test_scales_of_an_unknown_element_type_are_left_alone():
+    text = """<ir_version: 8, opset_import: ["" : 17, "com.microsoft" : 1]> g (float[n,4] x) => (float[n,4] y) {
+        g = com.microsoft.QuickGelu(x)  a = Mul(g, two)  u = Mul(a, two)  y = Relu(u) }"""
+    assert optimize(text, two=np.float32(2)).ops[0] == "QuickGelu"

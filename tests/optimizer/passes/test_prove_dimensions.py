@@ -5,6 +5,7 @@ import pytest
 
 from tests.models import optimize
 from tests.optimizer.examples import check_examples, example
+from zoosmith.optimizer.options import Options
 
 SIZES = "p = Shape<start=1, end=2>(a)  q = Shape<start=0, end=1>(b)  d = Sub(p, q)"
 PRODUCT = f"(float[4,n] a, float[n,4] b) => (float[?,?] y, int64[1] d) {{ y = MatMul(a, b)  {SIZES} }}"
@@ -65,3 +66,10 @@ def test_arithmetic_on_a_long_length_keeps_its_rounding_and_overflow(dtype, leng
     text = f"""(bool[t] x) => (int64[1] y) {{
         s = Shape(x)  n = Cast<to={dtype}>(s)  k = CastLike(rate, n)  a = Mul(n, k)  b = Div(a, k)  y = Cast<to=7>(b) }}"""
     optimize(text, rate=np.int64(16000), inputs=[{"x": np.zeros(length, bool)}])
+
+
+def test_a_pin_reaches_another_input_only_through_a_tie():
+    text = "(float[n,4] a, float[n,4] b) => (float[m,4] y) { y = Concat<axis=0>(a, b) }"
+    for equal, size in (("", 0), ("n", 3)):
+        result = optimize(text, options=Options(input_shapes={"a": (3, 4)}), equal=equal)
+        assert result.model.graph.input[1].type.tensor_type.shape.dim[0].dim_value == size

@@ -38,6 +38,6 @@ def test_placeholder_names_do_not_make_dimensions_equal():
 
 def test_pinning_an_input_folds_what_follows():
     text = "(float[N,M] x, float[N] u) => (int64[2] y, float[N] z) { y = Shape(x)  z = Neg(u) }"
-    result = optimize(text, options=Options(input_shapes={"x": (2, 5)}))
+    result = optimize(text, options=Options(input_shapes={"x": (2, 5)}), equal="N")
     assert result.ops == ["Neg"]
     assert [value.type.tensor_type.shape.dim[0].dim_value for value in result.model.graph.input] == [2, 2]

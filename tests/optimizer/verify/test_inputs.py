@@ -68,7 +68,7 @@ def test_the_samples_of_another_model_are_passed_over(judge, add_samples):
 
 def test_pinned_shapes(judge, add_samples):
     add_samples({"a": floats(4, 3), "b": -floats(4, 3)})
-    verdict = judge(SUB, SUB.replace("n, 3", "6, 3"), input_shapes={"a": (6, 3)})
+    verdict = judge(SUB, SUB.replace("n, 3", "6, 3"), input_shapes={"a": (6, 3)}, equal_dims={"n"})
     assert (verdict.status, verdict.inputs[0]) == ("verified", "test_data_set_0: a [6, 3], b [6, 3]")
     assert judge(SUB, SUB.replace("n, 3", "5, 3"), input_shapes={"a": (6, 3)}).status == "mismatch"
 
