@@ -69,7 +69,8 @@ def verdicts(source: Path, folder: Path, rounds: int, seed: int) -> Iterator[tup
 def find_faults(sources: list[Path], seed: int) -> None:
     tallies = defaultdict[str, Counter](Counter)
     for source in sources:
-        rounds = 1 if source.stat().st_size > 30e6 else 3 if source.stat().st_size > 1e6 else 10
+        size = sum(file.stat().st_size for file in source.parent.glob("model.onnx*"))
+        rounds = 1 if size > 10e6 else 2 if size > 1e6 else 5
         with tempfile.TemporaryDirectory() as folder:
             for kind, place, status in verdicts(source, Path(folder), rounds, seed):
                 for key in (source.parent.name, "All"):

@@ -35,9 +35,9 @@ class Watched(runtime.Session):
         with self.timed():
             super().__init__(*args, **kwargs)
 
-    def run(self, names, feed):
+    def run(self, names, feed, options=None):
         with self.timed():
-            outputs = super().run(names, feed)
+            outputs = super().run(names, feed, options)
         self.feeds[-1].append(feed)
         return outputs
 
@@ -59,7 +59,7 @@ def one_round(source: Path, result: Path) -> tuple[float, float, float]:
     Watched.seconds, Watched.feeds = 0.0, []
     with patch.object(runtime, "Session", Watched):
         started = process_time()
-        verdict = verify(source, result, threads=1)
+        verdict = verify(source, result, threads=1, keeps_names=True)
         whole = process_time() - started
     if verdict.status != "verified":
         sys.exit(f"{source}: {verdict.reason}")

@@ -166,6 +166,7 @@ def optimize_unchecked(model, options=None):
         onnx.save(model, source)
         live = load(source)
         history = Pipeline.of(options.plugins).run(lambda pass_: run_pass(live, pass_, options), options)
+        assert all(stats.converged for stats in history)
         save(live, target)
         return Result(onnx.load(target), sum((Counter(stats.rule_counts) for stats in history), Counter()))
 

@@ -120,12 +120,15 @@ class _Region:
                 yield value, outside
 
     def gain(self) -> int:
-        gain = 0
-        for value in self._entering():
+        gain, entering = 0, self._entering()
+        # A Transpose from one member to another is still needed afterwards.
+        inner = {node for v in entering if (node := v.made_by("Transpose")) and node[0].producer in self.nodes}
+        for value in (value for value in entering if value.producer not in inner):
             goes = value.made_by("Transpose") is not None and all(reader in self.nodes for reader, _ in value.uses)
             gain += goes - (not self._is_free(value))
         for _, readers in self._leaving():
-            gain += sum(reader.op == "Transpose" and permutation(reader) == inverse(self.perm) for reader in readers)
+            undoing = (each for each in readers if each.op == "Transpose" and permutation(each) == inverse(self.perm))
+            gain += sum(each not in inner for each in undoing)
             gain -= any(reader.op != "Transpose" for reader in readers)
         return gain
 
