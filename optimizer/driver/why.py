@@ -28,8 +28,12 @@ def why_not(result: Path, name: str, selects: Callable[[Node], bool], options: O
     run_pass(model, Pass("infer_shapes", "", ()), options)
     answers = []
     for node in filter(selects, list(model.graph.walk())):
-        relevant = [(p, step) for p, step in steps if isinstance(step, Rule) and node.op in step.roots] or steps[:1]
-        for pass_, step in relevant:
+        relevant = [(p, s) for p, s in steps if not isinstance(s, Rule) or node.op in (s.roots or [node.op])]
+        if not relevant and len(steps) > 1:
+            roots = sorted({op for _, step in steps if isinstance(step, Rule) for op in step.roots})
+            answers.append((node, name, f"its rules start from {', '.join(roots)}; ask about such a node"))
+            continue
+        for pass_, step in relevant or steps:
             rewriter = Rewriter(model, options, buys_speed=pass_.target is not None)
             answers.append((node, step.name, _reason(rewriter, pass_, step, node)))
     return answers

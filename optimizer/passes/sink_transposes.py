@@ -26,6 +26,8 @@ def cancel_transposes(rewriter: Rewriter) -> None:
     to, and then only what is computed from transposed values.
     """
     tried: set[tuple[Node, Perm, bool]] = set()
+    # Around a rebuilt region, Transposes are yet to cancel. Counting those as a gain could move it back.
+    rebuilt: set[Node] = set()
     for node in rewriter.model.order:
         if node.op != "Transpose" or not node.is_live or node.output.dims is None or node.output.is_fixed:
             continue
@@ -34,7 +36,9 @@ def cancel_transposes(rewriter: Rewriter) -> None:
             starts = [reader for reader in node.output.readers() if (reader, perm, upstream_too) not in tried]
             region = _Region(node, perm, starts, upstream_too)
             tried.update((member, perm, upstream_too) for member in region.nodes)
-            if region.nodes and region.gain() > 0 and rewriter.rewrite(node, region.rebuild):
+            is_settled = region.nodes and rebuilt.isdisjoint(region.nodes)
+            if is_settled and region.gain() > 0 and rewriter.rewrite(node, region.rebuild):
+                rebuilt.update(rewriter.build.made)
                 break
 
 
@@ -120,15 +124,12 @@ class _Region:
                 yield value, outside
 
     def gain(self) -> int:
-        gain, entering = 0, self._entering()
-        # A Transpose from one member to another is still needed afterwards.
-        inner = {node for v in entering if (node := v.made_by("Transpose")) and node[0].producer in self.nodes}
-        for value in (value for value in entering if value.producer not in inner):
+        gain = 0
+        for value in self._entering():
             goes = value.made_by("Transpose") is not None and all(reader in self.nodes for reader, _ in value.uses)
             gain += goes - (not self._is_free(value))
         for _, readers in self._leaving():
-            undoing = (each for each in readers if each.op == "Transpose" and permutation(each) == inverse(self.perm))
-            gain += sum(each not in inner for each in undoing)
+            gain += sum(reader.op == "Transpose" and permutation(reader) == inverse(self.perm) for reader in readers)
             gain -= any(reader.op != "Transpose" for reader in readers)
         return gain
 
