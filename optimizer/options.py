@@ -1,38 +1,181 @@
-"""What a user can ask of the optimizer. Cheap to import."""
+"""Every option, defined once. Cheap to import.
+
+A field of one of the three classes is a key of zoosmith.toml and, where its `Option` says so, a Python keyword, a flag
+of the command line and a field of the Prefect form.
+"""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass, field, fields
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar, get_args
+
+from zoosmith.optimizer import option_kinds as kinds
 
 Target = Literal["portable", "ort-cpu"]
+Command = Literal["optimize", "verify", "run"]
+
+_ALL: tuple[Command, ...] = get_args(Command)
+_ONE_MODEL: tuple[Command, ...] = ("optimize", "verify")
+
+
+class Option(NamedTuple):
+    kind: kinds.Kind
+    help: str
+    metavar: str | None = None
+    flag: str | None = None
+    """If not the option's name, as where a flag gives one item of a list, or turns a switch off."""
+    commands: tuple[Command, ...] = ("optimize", "run")
+    """The commands and Python functions that take it. The form has those of `run`."""
+    imports_code: bool = False
+    """Then only zoosmith.toml and Python may give it."""
+    changes_result: bool = True
+    """If not, a run may differ in it from the one that filled the destination."""
+    limits_use: bool = False
+    """A result that was made with another value cannot stand in, as it may not even load."""
 
 
 @dataclass(frozen=True)
 class Options:
-    target: Target = "portable"
-    opset: int | None = None
-    skip: frozenset[str] = frozenset()
-    """Names of passes and rules."""
-    input_shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
-    equal_dims: frozenset[str] = frozenset()
-    """The user's word that input dimensions are equal: each is a name that they share, or several joined by `=`."""
-    enable: frozenset[str] = frozenset()
-    """Names of rules that are off by default."""
-    threads: int = 1
-    """What `ort-cpu` tunes for."""
-    tuning_seconds: int = 60
-    runtime: str | None = None
-    """The oldest ONNX Runtime that has to load the result, such as "1.18"."""
-    plugins: tuple[str, ...] = ()
-    """Modules of rules, by their import names."""
+    """What the passes are asked for."""
+
+    target: Annotated[
+        Target,
+        Option(
+            kinds.Choice(*get_args(Target)),
+            "Standard ONNX operators only (portable, the default), or tuned for ONNX Runtime on this CPU.",
+            limits_use=True,
+        ),
+    ] = "portable"
+    opset: Annotated[int | None, Option(kinds.WholeNumber(1), "Upgrade to this opset.", "N", limits_use=True)] = None
+    skip: Annotated[
+        frozenset[str], Option(kinds.SetOf(kinds.RuleName()), "Passes and rules to leave out.", "PASS_OR_RULE")
+    ] = frozenset()
+    input_shapes: Annotated[
+        Mapping[str, tuple[int, ...]],
+        Option(
+            kinds.SizesByName(least=0, may_be_empty=True),
+            "Shapes to pin, by the input's name.",
+            "NAME=1,3,224,224",
+            flag="--input-shape",
+            commands=_ALL,
+            limits_use=True,
+        ),
+    ] = field(default_factory=dict)
+    equal_dims: Annotated[
+        frozenset[str],
+        Option(
+            kinds.SetOf(kinds.EqualDimensions()),
+            "Input dimensions that are always equal: their shared name, or names or INPUT:AXIS joined by =.",
+            "NAME",
+            commands=_ALL,
+            limits_use=True,
+        ),
+    ] = frozenset()
+    enable: Annotated[
+        frozenset[str], Option(kinds.SetOf(kinds.RuleName()), "Rules to use that are off by default.", "RULE")
+    ] = frozenset()
+    threads: Annotated[
+        int,
+        Option(
+            kinds.WholeNumber(1, 1024),
+            "The threads to serve with, which ort-cpu tunes for and a zoo's results are timed with. By default, one.",
+            "N",
+        ),
+    ] = 1
+    tuning_seconds: Annotated[
+        int,
+        Option(kinds.WholeNumber(0, 86400), "The time budget of ort-cpu for each model. By default, a minute.", "S"),
+    ] = 60
+    runtime: Annotated[
+        str | None,
+        Option(
+            kinds.Version(),
+            "The oldest ONNX Runtime that has to load the result, such as 1.18.",
+            "VERSION",
+            limits_use=True,
+        ),
+    ] = None
+    plugins: Annotated[
+        tuple[str, ...],
+        Option(kinds.ListOf(kinds.ModuleName()), "Modules of rules, by their import names.", imports_code=True),
+    ] = ()
 
 
 @dataclass(frozen=True)
 class Checks:
     """How a result is verified. None of this changes what the passes do."""
 
-    tolerance: float | None = None
-    """`t` in `t * (|expected| + rms(expected))`, for every float type. By default it depends on the type."""
-    sizes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
-    """What generated inputs use for a dynamic dimension, by its name or as `INPUT:AXIS`."""
-    custom_op_libraries: tuple[str, ...] = ()
+    tolerance: Annotated[
+        float | None,
+        Option(
+            kinds.Fraction(),
+            "A float may differ by T * (|x| + rms(x)). By default it depends on the type.",
+            "T",
+            commands=_ONE_MODEL,
+        ),
+    ] = None
+    sizes: Annotated[
+        Mapping[str, tuple[int, ...]],
+        Option(
+            kinds.SizesByName(least=1, may_be_empty=False),
+            "Verify with a dynamic dimension (its name, or INPUT:AXIS) at these sizes.",
+            "DIMENSION=32,64",
+            commands=_ONE_MODEL,
+        ),
+    ] = field(default_factory=dict)
+    custom_op_libraries: Annotated[
+        tuple[str, ...],
+        Option(
+            kinds.ListOf(kinds.File()),
+            "A library to load into ONNX Runtime.",
+            "FILE",
+            flag="--custom-op-library",
+            commands=_ONE_MODEL,
+        ),
+    ] = ()
+
+
+@dataclass(frozen=True)
+class Testing:
+    """Whether a result is verified and timed, and on what. The optimizer's callers see to these."""
+
+    samples: Annotated[
+        str | None,
+        Option(
+            kinds.Address(),
+            "A folder of sample inputs, in any store. By default, those beside the model.",
+            "FOLDER",
+            commands=_ALL,
+            changes_result=False,
+        ),
+    ] = None
+    verify: Annotated[
+        bool, Option(kinds.Switch(), "Verify each result before it is written.", flag="--no-verify", limits_use=True)
+    ] = True
+    measure_latency: Annotated[
+        bool,
+        Option(
+            kinds.Switch(),
+            "Time each result against its original.",
+            flag="--no-latency",
+            commands=("run",),
+            changes_result=False,
+        ),
+    ] = True
+
+
+OPTIONS: dict[str, Option] = {
+    each.name: get_args(each.type)[1] for group in (Options, Checks, Testing) for each in fields(group)
+}
+
+Group = TypeVar("Group", Options, Checks, Testing)
+
+
+def frozen(group: type[Group], checked: Mapping[str, Any]) -> Group:
+    """From checked values by their names. An option that is absent or None gets its default."""
+    names = (each.name for each in fields(group) if checked.get(each.name) is not None)
+    return group(**{name: OPTIONS[name].kind.freeze(checked[name]) for name in names})
+
+
+def public_options(command: Command) -> dict[str, Option]:
+    """Those that the command line takes and, for `run`, a flow's parameters."""
+    return {name: option for name, option in OPTIONS.items() if command in option.commands and not option.imports_code}

@@ -1,0 +1,31 @@
+"""What `zoosmith.run` hands to its flow within the process.
+
+None of it is a parameter of the flow, since whoever can reach the server can set those, and a request may name plugins.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import NamedTuple
+
+from zoosmith.tasks.zoo.request import Request
+from zoosmith.tasks.zoo.survey import Survey
+
+
+class Handover(NamedTuple):
+    request: Request
+    survey: Survey
+    progress: Callable[[int, int], None]
+    """Is told how many models are done, and of how many."""
+
+
+handover: ContextVar[Handover | None] = ContextVar("handover", default=None)
+
+
+@contextmanager
+def handed_over(content: Handover) -> Iterator[None]:
+    token = handover.set(content)
+    try:
+        yield
+    finally:
+        handover.reset(token)

@@ -1,0 +1,69 @@
+"""`zoosmith.run`: the Prefect flow over a zoo."""
+
+from collections.abc import Iterable
+from contextlib import nullcontext
+from typing import TYPE_CHECKING, Any
+
+from zoosmith.api.calls import Progress, StrPath, library_call, path_text
+from zoosmith.infra.errors import OptionError, UsageError
+from zoosmith.infra.process import program
+from zoosmith.infra.process.importing import without_collecting
+from zoosmith.optimizer.options import OPTIONS
+from zoosmith.tasks.zoo.given_options import check_keywords
+
+if TYPE_CHECKING:
+    from zoosmith.flows.reporting.summary import Summary
+
+
+def run(
+    zoo: StrPath,
+    out: StrPath | None = None,
+    *,
+    models: Iterable[str] = (),
+    replace: bool = False,
+    progress: Progress = lambda _: None,
+    **options: Any,
+) -> "Summary":
+    """Optimize, verify and publish the models of a zoo. Within a Prefect flow, this is a subflow.
+
+    `zoo` is a folder, an address or a name in zoosmith.toml, and `models` are globs. The options go on top of that
+    file's. A model that fails raises no error: see the summary's `needs_attention`.
+    """
+    from zoosmith.infra.cache import Cache
+    from zoosmith.infra.prefect.connection import server_for_run
+    from zoosmith.infra.settings import Settings
+    from zoosmith.tasks.zoo.option_models import Overrides
+    from zoosmith.tasks.zoo.request import Request
+    from zoosmith.tasks.zoo.survey import survey
+
+    with library_call():
+        zoo, out = path_text(zoo, "the zoo's address"), None if out is None else path_text(out, "out")
+        globs = [models] if isinstance(models, str) else list(models)
+        if not all(isinstance(glob, str) for glob in globs):
+            raise UsageError("models should be a list of globs, each a string")
+        if isinstance(options.get("samples"), (list, tuple, dict)):
+            raise OptionError("samples", "a zoo's workers read them from a folder; save each feed there as an .npz file")
+        given = check_keywords(options, "run")
+        code = {name: given.pop(name) for name in list(given) if OPTIONS[name].imports_code}
+        overrides, settings = Overrides(**given), Settings.read()
+
+        progress("listing the zoo")  # mistakes are refused here, before the seconds that Prefect takes to start
+        request = Request.of(zoo, out, globs, overrides, replace, settings, code)
+        found = survey(request, Cache.of(settings))
+        if settings.database_url:
+            from zoosmith.infra.history.database import connect
+
+            connect(settings.history_url)
+
+        progress("starting Prefect")
+        with server_for_run(settings.home) as wait_for_server:
+            with without_collecting() if program.is_ours else nullcontext():
+                from zoosmith.flows.handover import Handover, handed_over
+                from zoosmith.flows.reporting.summary import Summary
+                from zoosmith.flows.zoo import optimize_zoo
+                from zoosmith.infra.prefect.starting import start
+
+            wait_for_server()
+            with handed_over(Handover(request, found, lambda done, total: progress(f"{done} of {total} models are done"))):
+                state = start(optimize_zoo, zoo, zoo=zoo, out=out, models=globs, options=overrides, replace=replace)
+            return Summary.of(state)
