@@ -8,7 +8,7 @@ from queue import Empty, SimpleQueue
 from typing import Any
 from uuid import UUID
 
-from prefect import Flow, State, get_client, runtime, task
+from prefect import Flow, get_client, runtime, task
 from prefect.cache_policies import NO_CACHE
 from prefect.futures import PrefectFuture
 from prefect.states import Crashed
@@ -16,7 +16,7 @@ from prefect.task_runners import TaskRunner, ThreadPoolTaskRunner
 from prefect.transactions import CommitMode, get_transaction
 from pydantic import SecretStr
 
-from zoosmith.flows.model import RunContext, failure, optimize_model
+from zoosmith.flows.model import RunContext, failure, job_plugins, optimize_model
 from zoosmith.infra.cache import Cache
 from zoosmith.infra.errors import ServiceError
 from zoosmith.infra.prefect.orphans import end_subflows
@@ -50,26 +50,30 @@ def dispatched(jobs: Sequence[Job], settings: Settings) -> Iterator[Iterator[Job
 
 @task(name="model", task_run_name="{job.name}", cache_policy=NO_CACHE, persist_result=False)
 def _work_on(job: Job, context: RunContext) -> JobResult:
-    state = _run_model_flow(job, context)  # Dask pickles a task's own code, and with it every global that it names
+    with _model_flow(job, context) as (flow, without_plugins):
+        state = start(flow, job.name, job=without_plugins, context=context)
     result: Any = state.result(raise_on_failure=False)
     return result if isinstance(result, JobResult) else JobResult(failure(job, result))
 
 
-def _run_model_flow(job: Job, context: RunContext) -> State[Any]:
-    """Its tasks are part of the calling task's transaction, in which none would be cached until all had succeeded."""
+@contextmanager
+def _model_flow(job: Job, context: RunContext) -> Iterator[tuple[Flow[..., Any], Job]]:
+    """Apart from the task, since Dask pickles a task's own code, and with it every global that it names."""
     with _preparing:
-        flow = _model_flow(context)
+        flow = _caching_flow(context)
     transaction = get_transaction()
     assert transaction is not None
-    transaction.commit_mode = CommitMode.EAGER
+    transaction.commit_mode = CommitMode.EAGER  # or none of the flow's tasks would be cached until all had succeeded
+    token = job_plugins.set(job.config.plugins)
     try:
-        return start(flow, job.name, job=job, context=context)
+        yield flow, job.with_plugins([])
     finally:
+        job_plugins.reset(token)
         transaction.children.clear()  # or one that failed would have the calling task rolled back
 
 
 @lru_cache(maxsize=4)
-def _model_flow(context: RunContext) -> Flow[[Job, RunContext], Any]:
+def _caching_flow(context: RunContext) -> Flow[[Job, RunContext], Any]:
     return optimize_model.with_options(result_storage=ZoosmithCache.over(Cache.of(context.settings())))
 
 

@@ -1,5 +1,8 @@
 """The flow of one model: fetch, optimize pass by pass, verify, measure, publish."""
 
+import sys
+from collections.abc import Sequence
+from contextvars import ContextVar
 from dataclasses import replace
 
 import psutil
@@ -14,6 +17,7 @@ from zoosmith.infra.history.database import connect
 from zoosmith.infra.history.latencies import find_latency
 from zoosmith.infra.history.records import HistoryError, LatencyKey, ModelRecord
 from zoosmith.infra.process.benchmark_lock import BenchmarkLock
+from zoosmith.infra.process.importing import use_import_path
 from zoosmith.infra.process.memory_budget import MemoryBudget
 from zoosmith.infra.process.pool import borrow
 from zoosmith.infra.process.supervisor import Limits, Remote
@@ -34,6 +38,9 @@ _MEMORY_PER_BYTE, _LEAST_MEMORY = 4, 300 << 20  # two sessions at once, each of 
 
 _memory = MemoryBudget()
 
+job_plugins: ContextVar[Sequence[str]] = ContextVar("job_plugins", default=())
+"""They reach the flow within the process, since no parameter of a flow may name code."""
+
 
 class RunContext(BaseModel, frozen=True):
     """What the models of a run have in common, whichever machine each is on."""
@@ -51,17 +58,30 @@ class RunContext(BaseModel, frozen=True):
 @flow(name="optimize-model", persist_result=False, validate_parameters=False)
 def optimize_model(job: Job, context: RunContext) -> State[JobResult]:
     """Optimize, verify and publish one model of a zoo."""
-    settings = context.settings()
+    job, settings = job.with_plugins(job_plugins.get()), context.settings()
     cache, limits = Cache.of(settings), Limits(context.model_seconds, settings.model_memory)
     threads = max(1, (psutil.cpu_count() or 1) // min(settings.workers, context.models))
+    lock = BenchmarkLock(settings.home)
     with Lease.on(cache) as lease, borrow(context.run) as child:
-        worker: Remote[ModelWorker] = Remote(child, limits, BenchmarkLock(settings.home), _FAULTS)
+        worker: Remote[ModelWorker] = Remote(child, limits, lock, _FAULTS)
         child.is_sound = not job.config.custom_op_libraries  # a library cannot be unloaded
         executor = None
         try:
+            if job.config.plugins:
+                Remote[None](child, limits, lock, _FAULTS).create(use_import_path, sys.path)
             worker.create(ModelWorker, job, lease)
             executor = CachedExecutor(worker, job, threads)
-            job_result = _retry_on_change(executor, job, context, settings)
+            for attempts_left in reversed(range(_ATTEMPTS)):
+                try:
+                    executor.source = fetch(executor.worker)
+                    memory = _LEAST_MEMORY + _MEMORY_PER_BYTE * executor.source.bytes
+                    with _memory.reserve(memory, settings.model_memory):
+                        job_result = _optimize(executor, job, context)
+                    break
+                except (Changed, CacheMiss) as error:  # the source was replaced, or the cache lost a snapshot
+                    if not attempts_left:
+                        raise
+                    executor.distrusts_snapshots |= isinstance(error, CacheMiss)
             added_bytes = worker.call(ModelWorker.added_bytes)
         except _FAULTS as error:
             source = executor.source if executor else None
@@ -89,20 +109,6 @@ def _culprit(executor: CachedExecutor, error: BaseException) -> str | None:
 
 def _blank(job: Job) -> ModelRecord:
     return ModelRecord(job.name, "failed", "withheld", options=job.config.dump_for_records())
-
-
-def _retry_on_change(executor: CachedExecutor, job: Job, context: RunContext, settings: Settings) -> JobResult:
-    """Start again if the source is replaced under us, or if the cache turns out to have lost a snapshot."""
-    attempts_left = _ATTEMPTS
-    while True:
-        try:
-            executor.source = fetch(executor.worker)
-            with _memory.reserve(_LEAST_MEMORY + _MEMORY_PER_BYTE * executor.source.bytes, settings.model_memory):
-                return _optimize(executor, job, context)
-        except (Changed, CacheMiss) as error:
-            if not (attempts_left := attempts_left - 1):
-                raise
-            executor.distrusts_snapshots |= isinstance(error, CacheMiss)
 
 
 def _optimize(executor: CachedExecutor, job: Job, context: RunContext) -> JobResult:

@@ -6,7 +6,7 @@ from prefect import State, flow
 
 from zoosmith.flows.reporting.summary import Summary
 from zoosmith.flows.zoo import optimize_zoo
-from zoosmith.tasks.zoo.config import Overrides
+from zoosmith.tasks.zoo.option_models import Overrides
 
 
 @flow(name="optimize-one-model", flow_run_name="{model}", persist_result=False)

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace as amended
+from itertools import chain
 from typing import Literal
 
 from prefect import State, flow, runtime
 from prefect.states import Completed, Failed
 from prefect.utilities.annotations import quote
 
+from zoosmith.flows.handover import handover
 from zoosmith.flows.killed import end_killed_runs
 from zoosmith.flows.reporting.announcing import Progress, announce, notify_on_error
 from zoosmith.flows.reporting.summary import ModelSummary, Summary
@@ -23,8 +25,8 @@ from zoosmith.tasks.discover import Plan, discover
 from zoosmith.tasks.fingerprint import installed_code
 from zoosmith.tasks.record import record
 from zoosmith.tasks.tidy import prune, tidy
-from zoosmith.tasks.zoo.config import Overrides
 from zoosmith.tasks.zoo.job import JobResult, Versions
+from zoosmith.tasks.zoo.option_models import Overrides
 from zoosmith.tasks.zoo.request import Request
 from zoosmith.tasks.zoo.survey import adopt_options
 
@@ -50,44 +52,36 @@ def optimize_zoo(
         replace: Replace results that were made with other options.
         trigger: What started the run, as the history will show it.
     """
-    settings = Settings.read()
+    settings, handed = Settings.read(), handover.get()
     with notify_on_error(zoo, settings):
-        request = Request.of(zoo, out, models, options, replace, settings)
-        summary = announce(_optimize(request, trigger, settings), request, settings)
+        request = (
+            handed.request if handed else Request.of(zoo, out, models, options.without_defaults(), replace, settings)
+        )
+        cache = Cache.of(settings)
+        make_room(cache, settings.cache_limit, 0)  # or a disk that the last run filled would stop this one too
+        database, registry = connect(settings.history_url), RunRegistry(settings.home)
+        with registry.registered(runtime.flow_run.id), recording(database, _describe(request, trigger)) as run_id:
+            end_killed_runs(registry, database)
+            plan = discover(quote(request), cache, quote(handed and handed.survey))  # type: ignore[call-overload]
+            recorder = _Recorder(plan, database, run_id)
+            recorder.enter_settled(request, plan)
+            if plan.pending:
+                from zoosmith.flows.dispatch import dispatched  # an unchanged zoo never needs the passes
+
+                with dispatched(plan.pending, settings) as job_results:
+                    for job_result in job_results:
+                        recorder.enter([job_result])
+                        plan.file(job_result, cache)
+            if not plan.survey.is_first and any(recorder.published.values()):  # not if they made nothing
+                adopt_options(request, plan.survey)
+            warnings = _clean_up(request, plan, recorder, cache, settings)
+            regressions = finish_run(database, run_id)
+        done = sorted(recorder.models, key=lambda model: model.name)
+        summary = Summary(run_id, request.source, request.destination, done, plan.survey.removed, regressions, warnings)
+        summary = announce(summary, request, settings)
     if summary.needs_attention:
         return Failed(data=summary, message="A model failed, could not be verified or got worse.")
     return Completed(data=summary)
-
-
-def _optimize(request: Request, trigger: str, settings: Settings) -> Summary:
-    cache = Cache.of(settings)
-    make_room(cache, settings.cache_limit, 0)  # or a disk that the last run filled would stop this one too
-    database, registry = connect(settings.history_url), RunRegistry(settings.home)
-    with registry.registered(runtime.flow_run.id), recording(database, _describe(request, trigger)) as run_id:
-        end_killed_runs(registry, database)
-        plan = discover(quote(request), cache)  # type: ignore[call-overload]
-        recorder = _Recorder(plan, database, run_id)
-        misnamed = [ModelRecord(name, "failed", "withheld", error=_MISNAMED) for name in plan.survey.misnamed]
-        # One that never had a result, or is now excluded, leaves no trace in the listings but has regressions to end.
-        troubled = set(filter(request.covers, models_with_regressions(database, run_id)))
-        gone = troubled.union(plan.survey.removed).difference(plan.keys, plan.survey.misnamed)
-        removed = [ModelRecord(name, "removed", "withheld") for name in sorted(gone)]
-        recorder.enter([*plan.unchanged, *map(JobResult, misnamed)], removed)
-        if plan.pending:
-            from zoosmith.flows.dispatch import (
-                dispatched,  # it brings in the passes, which an unchanged zoo never needs
-            )
-
-            with dispatched(plan.pending, settings) as job_results:
-                for job_result in job_results:
-                    recorder.enter([job_result])
-                    plan.file(job_result, cache)
-        if not plan.survey.is_first and any(recorder.published.values()):  # not if they made nothing
-            adopt_options(request, plan.survey)
-        warnings = _clean_up(request, plan, recorder, cache, settings)
-        regressions = finish_run(database, run_id)
-    done = sorted(recorder.models, key=lambda model: model.name)
-    return Summary(run_id, request.source, request.destination, done, plan.survey.removed, regressions, warnings)
 
 
 class _Recorder:
@@ -100,6 +94,15 @@ class _Recorder:
         self._database = database
         self._run_id = run_id
         self._progress = Progress()
+
+    def enter_settled(self, request: Request, plan: Plan) -> None:
+        """The models that need no work: the unchanged, the misnamed and the removed."""
+        misnamed = [ModelRecord(name, "failed", "withheld", error=_MISNAMED) for name in plan.survey.misnamed]
+        # One that never had a result, or is now excluded, leaves no trace in the listings but has regressions to end.
+        troubled = set(filter(request.covers, models_with_regressions(self._database, self._run_id)))
+        gone = troubled.union(plan.survey.removed).difference(plan.keys, plan.survey.misnamed)
+        removed = [ModelRecord(name, "removed", "withheld") for name in sorted(gone)]
+        self.enter([*plan.unchanged, *map(JobResult, misnamed)], removed)
 
     def enter(self, job_results: Sequence[JobResult], removed: Sequence[ModelRecord] = ()) -> None:
         outcomes = [self._as_destination_has_it(job_result.outcome) for job_result in job_results]
@@ -124,7 +127,7 @@ def _clean_up(request: Request, plan: Plan, recorder: _Recorder, cache: Cache, s
 
 
 def _describe(request: Request, trigger: str) -> Run:
-    code = installed_code().with_plugins(name for _, layer in request.config.layers() for name in layer.plugins)
+    code = installed_code().with_plugins(chain(*request.config.plugin_sets(request.code.get("plugins", ()))))
     return Run(
         request.source,
         request.destination,

@@ -1,14 +1,16 @@
 """The ways in which optimizing a model can go wrong."""
 
+from zoosmith.errors import ZoosmithError
+
 UNCOMPUTABLE_WEIGHT = (ArithmeticError, LookupError, TypeError, ValueError)
 """Large weights are computed only as they are written, which is when a rule's mistake in that raises one of these."""
 
 
-class ModelError(Exception):
+class ModelError(ZoosmithError):
     """The model, or what was asked of it, is at fault. The message is one line for the user."""
 
 
-class RuleError(Exception):
+class RuleError(ZoosmithError):
     """One of our rules is at fault."""
 
     def __init__(self, rule: str, reason: str) -> None:

@@ -112,7 +112,9 @@ class Address(Kind):
     """Whoever knows the stores, and what a relative path starts from, makes it absolute."""
 
     def check(self, value: object) -> str:
-        return str(os.fspath(value)) if isinstance(value, (str, os.PathLike)) else _refuse(value, "a path or an address")
+        return (
+            str(os.fspath(value)) if isinstance(value, (str, os.PathLike)) else _refuse(value, "a path or an address")
+        )
 
 
 class File(Address):

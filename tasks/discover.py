@@ -33,9 +33,9 @@ class Plan:
 
 
 @plain_task
-def discover(request: Request, cache: Cache) -> Plan:
-    """List the zoo and the destination, and set aside the models that are as they were."""
-    found = survey(request, cache)
+def discover(request: Request, cache: Cache, found: Survey | None) -> Plan:
+    """List the zoo and the destination unless the caller has, and set aside the models that are as they were."""
+    found = found or survey(request, cache)
     if found.is_first:  # before any result is there, so that a killed run can be repeated
         adopt_options(request, found)
     keys = {job.name: _job_key(job) for job in found.jobs}

@@ -15,8 +15,9 @@ from prefect import runtime
 from prefect.client.schemas.actions import ArtifactCreate, ArtifactUpdate
 from prefect.events import emit_event
 
+from zoosmith.flows.handover import handover
 from zoosmith.flows.reporting import wording
-from zoosmith.flows.reporting.summary import ModelSummary, Summary, progress_listener
+from zoosmith.flows.reporting.summary import ModelSummary, Summary
 from zoosmith.infra.errors import ServiceError, StorageError
 from zoosmith.infra.notify import notify
 from zoosmith.infra.prefect.starting import retry_while_busy
@@ -36,7 +37,8 @@ class Progress:
         self._shown_at = -math.inf
 
     def show(self, done: int, total: int) -> None:
-        progress_listener.get()(done, total)
+        if handed := handover.get():
+            handed.progress(done, total)
         if done < total and time.monotonic() - self._shown_at < _PROGRESS_SECONDS:
             return
         bar: dict[str, Any] = {"data": 100 * done / total if total else 100, "description": f"{done} of {total} models"}

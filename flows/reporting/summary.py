@@ -1,7 +1,5 @@
 """What a run of a zoo has to say. Cheap to import."""
 
-from collections.abc import Callable
-from contextvars import ContextVar
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any, Self
 
@@ -72,9 +70,3 @@ class Summary:
     def as_json(self) -> dict[str, Any]:
         models, regressions = list(map(asdict, self.models)), [each.as_json() for each in self.regressions]
         return vars(self) | {"models": models, "regressions": regressions}
-
-
-ProgressCallback = Callable[[int, int], None]
-"""Is told how many models are done, and of how many."""
-
-progress_listener: ContextVar[ProgressCallback] = ContextVar("progress_listener", default=lambda done, total: None)

@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
+from zoosmith.errors import ZoosmithError
+
 Status = Literal["optimized", "unverified", "failed", "removed"]
 Publication = Literal["published", "stale", "withheld"]
 """What the destination holds: this result; an earlier one that stands in for it; or nothing of this run's."""
@@ -20,7 +22,7 @@ SlowerTest = Callable[[Trials, Trials | None], bool]
 """Is a result slower than that of a baseline or, without one, than its original?"""
 
 
-class HistoryError(Exception):
+class HistoryError(ZoosmithError):
     """The database, or what was asked of it, is at fault. The message is one line for the user, without secrets."""
 
 

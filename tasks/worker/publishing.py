@@ -9,6 +9,7 @@ from pathlib import Path
 from zoosmith.infra.cache import Cache, digest_of_file, key_of
 from zoosmith.infra.errors import Changed, StorageError
 from zoosmith.infra.storage import open_writable
+from zoosmith.optimizer.options import OPTIONS
 from zoosmith.optimizer.report.document import Report, encode_report
 from zoosmith.optimizer.report.outcome import REPORT_SUFFIX
 from zoosmith.tasks.worker.fetching import check_unchanged
@@ -64,5 +65,5 @@ def current_result(job: Job, cache: Cache) -> Published | None:
 
 def origin_of(job: Job, source: FetchedModel) -> str:
     """A result for another runtime, opset or shape may not even load where this one is to be used."""
-    options = job.config.dump_for_records(["target", "opset", "input_shapes", "equal_dims", "verify"])
+    options = job.config.dump_for_records(name for name, option in OPTIONS.items() if option.limits_use)
     return key_of(source.digest, options)

@@ -2,114 +2,27 @@
 
 import difflib
 import tomllib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Self
 from unicodedata import normalize
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, ValidationInfo
+from pydantic import Field, ValidationError
 
-from zoosmith.infra.errors import UsageError
-from zoosmith.infra.storage import absolute_address
+from zoosmith.infra.errors import OptionError, UsageError
+from zoosmith.optimizer.option_kinds import Address
+from zoosmith.tasks.zoo.option_models import ModelConfig, checked_as
+from zoosmith.tasks.zoo.rule_names import check_rule_names
 
 FILE_NAME = "zoosmith.toml"
-NOT_IN_RESULTS = frozenset({"measure_latency", "samples"})
-"""The options of a run that only say how its results are tested."""
 
-
-def _address(text: str, info: ValidationInfo) -> str:
-    try:
-        return absolute_address(text, info.context or Path())
-    except UsageError as error:
-        raise ValueError(error) from None
-
-
-def _library(text: str, info: ValidationInfo) -> str:
-    if not Path(path := _address(text, info)).is_file():
-        raise ValueError(f"there is no file {path}")
-    return path
-
-
-def _equal_dims(text: str) -> str:
-    names = [name.strip() for name in text.split("=")]
-    if not all(names):
-        raise ValueError(f"{text!r} is not a dimension's name, or several joined by =")
-    return "=".join(names)
-
-
-_Address = Annotated[str, Field(min_length=1), AfterValidator(_address)]
-_Size = Annotated[int, Field(gt=0, strict=True)]
-_EqualDims = Annotated[str, AfterValidator(_equal_dims)]
-
-
-class Overrides(BaseModel):
-    """Options for one run, on top of those in zoosmith.toml."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, title="Options")
-
-    target: Literal["portable", "ort-cpu"] | None = Field(
-        default=None, description="Standard ONNX operators only (portable), or tuned for ONNX Runtime on this CPU."
-    )
-    opset: _Size | None = Field(default=None, description="Upgrade each model to this opset.")
-    skip: list[str] = Field(default=[], description="Passes and rules to leave out.")
-    enable: list[str] = Field(default=[], description="Rules to use that are off by default.")
-    input_shapes: dict[str, list[Annotated[int, Field(ge=0, strict=True)]]] = Field(
-        default={}, description="Shapes to pin, by the input's name."
-    )
-    equal_dims: list[_EqualDims] = Field(
-        default=[],
-        description="Input dimensions that are always equal: their shared name, or names or INPUT:AXIS joined by =.",
-    )
-    samples: _Address | None = Field(
-        default=None, description="A folder of sample inputs, in any store. By default, those beside each model."
-    )
-    threads: Annotated[_Size, Field(le=1024)] | None = Field(
-        default=None, description="The threads that models are served with, for tuning and timing. By default, one."
-    )
-    tuning_seconds: Annotated[int, Field(ge=0, le=86400, strict=True)] | None = Field(
-        default=None, description="The time budget of ort-cpu for each model. By default, a minute."
-    )
-    verify: bool = Field(default=True, description="If off, results are published without being verified.")
-    measure_latency: bool = Field(default=True, description="If off, results are not timed against their originals.")
-
-    @property
-    def given(self) -> dict[str, Any]:
-        """Those that change what is published."""
-        return self.model_dump(exclude_defaults=True, exclude=set(NOT_IN_RESULTS))
-
-    def without_defaults(self) -> "Overrides":
-        """A form sends every field, set or not."""
-        return Overrides(**self.model_dump(exclude_defaults=True))
-
-
-class ModelConfig(Overrides):
-    """All that can be said of one model."""
-
-    tolerance: Annotated[float, Field(ge=0, lt=1, strict=True)] | None = None
-    sizes: dict[str, Annotated[list[_Size], Field(min_length=1)]] = {}
-    custom_op_libraries: list[Annotated[str, AfterValidator(_library)]] = []
-    plugins: list[str] = []
-
-    def dump_for_records(self, names: Iterable[str] | None = None) -> dict[str, Any]:
-        """For what outlasts a release. Older records lack the newer options, so those are left out unless set."""
-        unset = {name for name in ("equal_dims", "samples", "plugins") if not getattr(self, name)}
-        return self.model_dump(include=None if names is None else set(names), exclude={"measure_latency", *unset})
-
-    def under(self, layer: Overrides) -> Self:
-        """What the layer sets wins. Lists and tables are joined."""
-        update: dict[str, Any] = {}
-        for name in layer.model_fields_set & ModelConfig.model_fields.keys():
-            old, new = getattr(self, name), getattr(layer, name)
-            if isinstance(new, list):
-                new = list(dict.fromkeys(old + new))
-            update[name] = old | new if isinstance(new, dict) else new
-        return self.model_copy(update=update)
+_Address = Annotated[str, checked_as(Address())]
 
 
 class Section(ModelConfig):
-    exclude: list[str] = []
-    models: dict[str, ModelConfig] = {}
+    exclude: list[str] = Field(default=[])
+    models: dict[str, ModelConfig] = Field(default={})
 
 
 class ZooConfig(Section):
@@ -121,7 +34,7 @@ class ZooConfig(Section):
 
 
 class Config(Section):
-    zoos: dict[str, ZooConfig] = {}
+    zoos: dict[str, ZooConfig] = Field(default={})
 
     @classmethod
     def read(cls, path: Path | None = None) -> Self:
@@ -143,7 +56,7 @@ class Config(Section):
         config = ModelConfig()
         for section in filter(None, (self, zoo)):
             for layer in (section, *(layer for glob, layer in section.models.items() if matches(name, glob))):
-                config = config.under(layer)
+                config = config.under(layer.explicit)
         return config
 
     def for_file(self, file: Path, base: Path) -> ModelConfig:
@@ -156,6 +69,18 @@ class Config(Section):
 
     def excludes(self, zoo: ZooConfig | None, name: str) -> bool:
         return any(matches(name, glob) for section in filter(None, (self, zoo)) for glob in section.exclude)
+
+    def plugin_sets(self, added: Sequence[str]) -> list[tuple[str, ...]]:
+        """The plugins of each table, with those that a caller has `added`."""
+        return list(dict.fromkeys((*self.plugins, *layer.plugins, *added) for _, layer in self.layers()))
+
+    def check_rule_names(self, added_plugins: Sequence[str] = ()) -> None:
+        plugin_sets = self.plugin_sets(added_plugins)
+        for key, layer in self.layers():
+            try:
+                check_rule_names(layer.explicit, plugin_sets)
+            except OptionError as error:
+                raise UsageError(f"{FILE_NAME}: {key}{error}") from None
 
     def layers(self) -> Iterator[tuple[str, ModelConfig]]:
         """Each table that can hold options, with the start of its keys."""

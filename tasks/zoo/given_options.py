@@ -21,7 +21,9 @@ def check_keywords(given: Mapping[str, object], command: Command) -> dict[str, A
             hint = f"did you mean {near[0]}?" if near else f"those of {command} are {', '.join(known)}"
             raise OptionError(name, f"there is no such option; {hint}")
         if command not in (commands := OPTIONS[name].commands):
-            raise OptionError(name, f"this is an option of {' and '.join(commands)} and of zoosmith.toml, not of {command}")
+            raise OptionError(
+                name, f"this is an option of {' and '.join(commands)} and of zoosmith.toml, not of {command}"
+            )
         try:
             if value is not None:
                 checked[name] = check_value(OPTIONS[name].kind, value, Path())

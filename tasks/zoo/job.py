@@ -1,6 +1,7 @@
 """What the tasks hand to one another: names and digests, never models."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
@@ -8,30 +9,11 @@ from pydantic import BaseModel, ConfigDict
 
 from zoosmith.infra.cache import digest_of_file, key_of
 from zoosmith.infra.history.records import ModelRecord
-from zoosmith.optimizer.options import Checks, Options
-from zoosmith.tasks.zoo.config import ModelConfig
+from zoosmith.optimizer.options import Checks, Options, frozen
+from zoosmith.tasks.zoo.option_models import ModelConfig
 
 Versions = dict[str, str | None]
 """Of files in storage, by name. A sample in a folder of its own goes by its whole address."""
-
-
-def options_of(config: ModelConfig) -> Options:
-    shapes = {name: tuple(shape) for name, shape in config.input_shapes.items()}
-    return Options(
-        target=config.target or "portable",
-        opset=config.opset,
-        skip=frozenset(config.skip),
-        enable=frozenset(config.enable),
-        input_shapes=shapes,
-        plugins=tuple(config.plugins),
-        equal_dims=frozenset(config.equal_dims),
-        **config.model_dump(include={"threads", "tuning_seconds"}, exclude_none=True),
-    )
-
-
-def checks_of(config: ModelConfig) -> Checks:
-    sizes = {name: tuple(each) for name, each in config.sizes.items()}
-    return Checks(config.tolerance, sizes, tuple(config.custom_op_libraries))
 
 
 class Job(BaseModel):
@@ -55,13 +37,16 @@ class Job(BaseModel):
     def beside(self, path: str) -> str:
         return self.name.removesuffix(self.file_name) + str(PurePosixPath(path))
 
+    def with_plugins(self, plugins: Sequence[str]) -> "Job":
+        return self.model_copy(update={"config": self.config.model_copy(update={"plugins": list(plugins)})})
+
     @property
     def options(self) -> Options:
-        return options_of(self.config)
+        return frozen(Options, dict(self.config))
 
     @property
     def checks(self) -> Checks:
-        return checks_of(self.config)
+        return frozen(Checks, dict(self.config))
 
     @property
     def library_digests(self) -> list[str]:

@@ -50,7 +50,8 @@ class _Values(BaseModel):
 
 
 if TYPE_CHECKING:
-    _OfRun = _OfModel = _Values
+    _OfRun = _Values
+    _OfModel = _Values
 else:
     _OfRun = create_model("_OfRun", __base__=_Values, **{n: _field(o) for n, o in public_options("run").items()})
     _OfModel = create_model("_OfModel", __base__=_Values, **{n: _field(o) for n, o in OPTIONS.items()})

@@ -1,15 +1,18 @@
 """What a run is asked to do, as the configuration completes it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Self
+from itertools import chain
+from typing import Any, Self
 
 from zoosmith.infra.errors import UsageError
 from zoosmith.infra.settings import Settings
 from zoosmith.infra.storage import absolute_address
-from zoosmith.optimizer.errors import ModelError
-from zoosmith.tasks.zoo.config import FILE_NAME, Config, ModelConfig, Overrides, ZooConfig, matches
+from zoosmith.optimizer.driver.sources import plugin_sources
+from zoosmith.tasks.zoo.config import FILE_NAME, Config, ZooConfig, matches
+from zoosmith.tasks.zoo.option_models import ModelConfig, Overrides
 from zoosmith.tasks.zoo.ownership import REMEDY
+from zoosmith.tasks.zoo.rule_names import check_rule_names
 
 _OPSET_OF_ANY_RUNTIME = 21
 
@@ -24,10 +27,19 @@ class Request:
     only: Sequence[str]
     """Globs. With none, the whole zoo."""
     replace: bool
+    code: Mapping[str, Any]
+    """The options that name code, from a caller in Python. They are never part of `overrides`, which others can set."""
 
     @classmethod
     def of(
-        cls, zoo: str, out: str | None, only: Sequence[str], overrides: Overrides, replace: bool, settings: Settings
+        cls,
+        zoo: str,
+        out: str | None,
+        only: Sequence[str],
+        overrides: Overrides,
+        replace: bool,
+        settings: Settings,
+        code: Mapping[str, Any] = {},
     ) -> Self:
         """`zoo` is a name in the configuration, or an address, which may be that of a configured zoo too."""
         config = Config.read(settings.config)
@@ -49,8 +61,7 @@ class Request:
         owners = {each.source: name for name, each in config.zoos.items() if each.destination == destination}
         if (other := next((name for its, name in owners.items() if its != source), None)) and not replace:
             raise UsageError(f"{destination} is the destination of the zoo {other}; {REMEDY}")
-        given = overrides.without_defaults()
-        return cls(source, destination, names[0] if names else None, config, given, only, replace)
+        return cls(source, destination, names[0] if names else None, config, overrides, only, replace, code)
 
     @property
     def zoo(self) -> ZooConfig | None:
@@ -68,34 +79,25 @@ class Request:
         return self.covers(name) and not self.config.excludes(self.zoo, name)
 
     def config_of(self, name: str, overrides: Overrides) -> ModelConfig:
-        config = self.config.for_model(self.zoo, name).under(overrides)
-        sets = {name: sorted(getattr(config, name)) for name in ("skip", "enable", "equal_dims")}
-        return config.model_copy(update={"target": config.target or "portable", **sets})
+        return self.config.for_model(self.zoo, name).under({**overrides.explicit, **self.code}).normalized()
 
-
-def check_rule_names(config: Config, overrides: Overrides) -> None:
-    """This imports the passes, so only if any is named."""
-    for where, layer in _layers(config, overrides):
-        if layer.skip or layer.enable:
-            from zoosmith.optimizer.driver.pipeline import Pipeline
-
-            pipeline = Pipeline.of([name for _, each in config.layers() for name in each.plugins])
-            for key, check in (("skip", pipeline.check_skip), ("enable", pipeline.check_enable)):
-                try:
-                    check(frozenset(getattr(layer, key)))
-                except ModelError as error:
-                    raise UsageError(f"{where}{key}: {error}") from None
+    def check_options(self) -> None:
+        """For the mistakes that it takes the passes to find."""
+        plugins = self.code.get("plugins", ())
+        self.config.check_rule_names(plugins)
+        plugin_sets = self.config.plugin_sets(plugins)
+        check_rule_names(self.overrides.explicit, plugin_sets)
+        for name in set(chain(*plugin_sets)):
+            plugin_sources(name)  # raises if there is no such module
+        check_opsets(self.config, self.overrides)
 
 
 def check_opsets(config: Config, overrides: Overrides) -> None:
     """This loads ONNX Runtime, so only for an opset that it might lack."""
-    for where, layer in _layers(config, overrides):
-        if layer.opset and layer.opset > _OPSET_OF_ANY_RUNTIME:
+    opsets = {f"{FILE_NAME}: {key}": layer.opset for key, layer in config.layers()} | {"": overrides.opset}
+    for where, opset in opsets.items():
+        if opset and opset > _OPSET_OF_ANY_RUNTIME:
             from zoosmith.optimizer.passes.upgrade_opset.support import newest_opset
 
-            if layer.opset > (newest := newest_opset()):
-                raise UsageError(f"{where}opset {layer.opset} is too high: ONNX Runtime runs up to opset {newest}")
-
-
-def _layers(config: Config, overrides: Overrides) -> list[tuple[str, Overrides]]:
-    return [*((f"{FILE_NAME}: {key}", layer) for key, layer in config.layers()), ("", overrides)]
+            if opset > (newest := newest_opset()):
+                raise UsageError(f"{where}opset {opset} is too high: ONNX Runtime runs up to opset {newest}")

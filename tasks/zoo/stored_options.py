@@ -7,7 +7,7 @@ from pydantic import ValidationError
 
 from zoosmith.infra.errors import UsageError
 from zoosmith.infra.storage import WritableStore
-from zoosmith.tasks.zoo.config import NOT_IN_RESULTS, Overrides
+from zoosmith.tasks.zoo.option_models import NOT_IN_RESULTS, Overrides
 from zoosmith.tasks.zoo.ownership import REMEDY, mark_of
 from zoosmith.tasks.zoo.request import Request
 

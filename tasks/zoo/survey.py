@@ -11,10 +11,11 @@ from zoosmith.infra.errors import UsageError
 from zoosmith.infra.storage import Entry, Folder, WritableStore, open_store, open_writable
 from zoosmith.optimizer.report.outcome import REPORT_SUFFIX
 from zoosmith.tasks.zoo.cache_records import recall_published
-from zoosmith.tasks.zoo.config import Overrides, matches
+from zoosmith.tasks.zoo.config import matches
 from zoosmith.tasks.zoo.job import Job
+from zoosmith.tasks.zoo.option_models import Overrides
 from zoosmith.tasks.zoo.ownership import REMEDY, is_foreign_report
-from zoosmith.tasks.zoo.request import Request, check_opsets, check_rule_names
+from zoosmith.tasks.zoo.request import Request
 from zoosmith.tasks.zoo.samples import SampleIndex
 from zoosmith.tasks.zoo.stored_options import check_same_options, options_file, read_standing, write_standing
 
@@ -37,8 +38,7 @@ class Survey:
 
 
 def survey(request: Request, cache: Cache) -> Survey:
-    check_rule_names(request.config, request.overrides)
-    check_opsets(request.config, request.overrides)
+    request.check_options()
     destination = open_writable(request.destination)
     sources, results = _list_sources(request), destination.listing()
     if (inner := _below(request.destination, request.source)) is not None:

@@ -75,6 +75,8 @@ def test_options_reach_the_passes():
         "enable": [],
         "threads": 1,
         "tuning_seconds": 60,
+        "runtime": None,
+        "plugins": [],
     }
     assert set(report["verification"]["inputs"]) == {"generated: x [3, 32]"}
     assert "has become x float [3, 32]" in error_of("verify in.onnx out.onnx", 1)
@@ -264,7 +266,7 @@ def test_a_fraction_where_a_whole_number_belongs():
 @pytest.mark.parametrize("option", ["--threads", "--tuning-seconds"])
 def test_options_of_tuning_need_its_target(option, tmp_path, monkeypatch):
     line = f"optimize in.onnx -o out.onnx {option} 1"
-    assert f"{option} has no effect without --target ort-cpu" in error_of(line, 2)
+    assert f"{option}: it has no effect unless the target is ort-cpu" in error_of(line, 2)
     monkeypatch.setenv("ZOOSMITH_HOME", str(tmp_path / "home"))
     Path("zoosmith.toml").write_text('target = "ort-cpu"\ntuning_seconds = 0')
     assert json.loads(zoosmith(f"{line} --json").stdout)["options"]["target"] == "ort-cpu"

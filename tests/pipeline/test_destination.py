@@ -239,13 +239,14 @@ def test_a_result_that_is_slower_than_its_original_is_not_published(site, faulty
 
 def test_a_result_for_another_runtime_never_stands_in():
     from zoosmith.tasks.worker.publishing import origin_of
-    from zoosmith.tasks.zoo.config import ModelConfig
     from zoosmith.tasks.zoo.job import FetchedModel, Job
+    from zoosmith.tasks.zoo.option_models import ModelConfig
 
     def origin(**config):
         job = Job(source="zoo", destination="out", name="m.onnx", samples=[], config=ModelConfig(**config))
         return origin_of(job, FetchedModel("digest", {}, {}, 0, {}))
 
+    assert origin(runtime="1.18") != origin()
     assert origin(skip=["fold_constants"]) == origin()
     assert (
         len({origin(), origin(target="ort-cpu"), origin(opset=21), origin(verify=False), origin(equal_dims=["n"])}) == 5

@@ -135,8 +135,8 @@ def test_ctrl_c_inside_pydantic_is_no_traceback(site, monkeypatch):
 
 def test_a_models_error_holds_no_password():
     from zoosmith.flows.model import failure
-    from zoosmith.tasks.zoo.config import ModelConfig
     from zoosmith.tasks.zoo.job import Job
+    from zoosmith.tasks.zoo.option_models import ModelConfig
 
     job = Job(source="zoo", destination="out", name="m.onnx", samples=[], config=ModelConfig())
     assert failure(job, OSError("cannot reach http://me:hunter2@host/")).error == "cannot reach http://***@host/"

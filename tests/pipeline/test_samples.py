@@ -11,8 +11,8 @@ from zoosmith.cli import main
 from zoosmith.infra.cache import key_of
 from zoosmith.infra.errors import UsageError
 from zoosmith.tasks.worker.publishing import origin_of
-from zoosmith.tasks.zoo.config import ModelConfig
 from zoosmith.tasks.zoo.job import FetchedModel, Job
+from zoosmith.tasks.zoo.option_models import ModelConfig
 
 pytestmark = pytest.mark.xdist_group("prefect")
 

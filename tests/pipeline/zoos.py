@@ -14,7 +14,7 @@ import onnx
 from tests.models import parse
 from tests.services import PATIENCE, wait_until
 from zoosmith.optimizer.runtime.sessions import open_session
-from zoosmith.tasks.zoo.config import Overrides
+from zoosmith.tasks.zoo.option_models import Overrides
 
 ZOOSMITH = Path(sys.executable).with_name("zoosmith")
 

@@ -98,7 +98,7 @@ def embedded_server(folder: Path, public: Listener | None = None) -> Iterator[di
         yield environment
     finally:
         try:
-            _send_last_events()
+            send_last_events()
             server.terminate()
             server.wait(_TIMEOUT_SECONDS)
         except subprocess.TimeoutExpired:
@@ -126,7 +126,7 @@ def _check_server(remedy: str) -> None:
         raise ServiceError(f"the Prefect server does not answer ({cause}); {remedy}") from error
 
 
-def _send_last_events() -> None:
+def send_last_events() -> None:
     if "prefect.flow_engine" not in sys.modules:  # no flow has run, and Ctrl-C may have left Prefect half imported
         return
     from prefect.events.worker import EventsWorker

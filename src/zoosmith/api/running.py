@@ -42,7 +42,9 @@ def run(
         if not all(isinstance(glob, str) for glob in globs):
             raise UsageError("models should be a list of globs, each a string")
         if isinstance(options.get("samples"), (list, tuple, dict)):
-            raise OptionError("samples", "a zoo's workers read them from a folder; save each feed there as an .npz file")
+            raise OptionError(
+                "samples", "a zoo's workers read them from a folder; save each feed there as an .npz file"
+            )
         given = check_keywords(options, "run")
         code = {name: given.pop(name) for name in list(given) if OPTIONS[name].imports_code}
         overrides, settings = Overrides(**given), Settings.read()
@@ -64,6 +66,8 @@ def run(
                 from zoosmith.infra.prefect.starting import start
 
             wait_for_server()
-            with handed_over(Handover(request, found, lambda done, total: progress(f"{done} of {total} models are done"))):
+            with handed_over(
+                Handover(request, found, lambda done, total: progress(f"{done} of {total} models are done"))
+            ):
                 state = start(optimize_zoo, zoo, zoo=zoo, out=out, models=globs, options=overrides, replace=replace)
             return Summary.of(state)

@@ -12,6 +12,7 @@ import click
 
 from zoosmith.cli.display import printable
 from zoosmith.infra.errors import UsageError
+from zoosmith.infra.process import program
 from zoosmith.optimizer import VERSION
 from zoosmith.optimizer.errors import ModelError
 
@@ -45,7 +46,8 @@ class _Program(click.Group):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """As a process of its own, a brief command neither collects nor frees the graph that it built."""
-        if args or kwargs or _BRIEF.isdisjoint(sys.argv[1:2]):
+        program.is_ours = not (args or kwargs)
+        if not program.is_ours or _BRIEF.isdisjoint(sys.argv[1:2]):
             return self.main(*args, **kwargs)
         gc.disable()
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy starts a pool as it loads, which we never use

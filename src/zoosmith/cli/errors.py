@@ -6,8 +6,9 @@ from contextlib import contextmanager
 import click
 
 from zoosmith.cli.display import printable
-from zoosmith.infra.errors import ServiceError, StorageError, Unavailable, UsageError
-from zoosmith.infra.history.records import HistoryError
+from zoosmith.cli.options import flag_of
+from zoosmith.errors import ZoosmithError
+from zoosmith.infra.errors import OptionError, ServiceError, StorageError, Unavailable, UsageError
 from zoosmith.infra.redaction import redact_urls
 
 
@@ -16,10 +17,13 @@ def outside_errors() -> Iterator[None]:
     """A bucket that refuses us is the user's mistake. One that is away is not."""
     try:
         yield
-    except (Unavailable, ServiceError, HistoryError) as error:
+    except OptionError as error:
+        option, cause = error.args
+        raise UsageError(f"{flag_of(option)}: {cause}") from error
+    except ZoosmithError as error:
+        if isinstance(error, (StorageError, UsageError)) and not isinstance(error, Unavailable):
+            raise UsageError(redact_urls(str(error))) from error
         raise click.ClickException(printable(redact_urls(str(error)))) from error
-    except (StorageError, UsageError) as error:
-        raise UsageError(redact_urls(str(error))) from error
     except OSError as error:
         raise click.ClickException(printable(f"{error.filename or 'a file'}: {error.strerror}")) from error
 

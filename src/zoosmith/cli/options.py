@@ -68,7 +68,9 @@ def _reading(option: Option) -> dict[str, Any]:
         case kinds.SizesByName():
             return repeated | {"callback": _sizes_by_name}
         case kinds.ListOf(item=kinds.RuleName()):
-            return repeated | {"callback": lambda _, __, typed: sorted({*" ".join(typed).replace(",", " ").split()}) or None}
+            return repeated | {
+                "callback": lambda _, __, typed: sorted({*" ".join(typed).replace(",", " ").split()}) or None
+            }
         case kinds.ListOf():
             return repeated | {"callback": lambda _, __, typed: typed or None}
     return once

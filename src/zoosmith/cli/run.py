@@ -3,21 +3,19 @@
 import signal
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
 
 import click
 
+import zoosmith
 from zoosmith import units
 from zoosmith.cli.display import print_json, print_table, progress, say
 from zoosmith.cli.errors import outside_errors
-from zoosmith.cli.options import as_overrides, config_option, json_option, optimizer_options, samples_option
-from zoosmith.infra.process.importing import without_collecting
-from zoosmith.optimizer.options import Options
+from zoosmith.cli.options import config_option, flags_of, json_option
 
 if TYPE_CHECKING:
     from zoosmith.flows.reporting.summary import ModelSummary, Summary
-    from zoosmith.tasks.zoo.config import Overrides
 
 _MOST_UNCHANGED_ROWS = 50
 
@@ -26,67 +24,24 @@ _MOST_UNCHANGED_ROWS = 50
 @click.argument("zoo")
 @click.option("-o", "--out", metavar="DEST", help="A folder or s3://bucket/prefix.  [default: from zoosmith.toml]")
 @click.option("--model", "models", multiple=True, metavar="GLOB", help="Only this model or folder. Repeatable.")
-@optimizer_options
-@samples_option
-@click.option("--no-latency", is_flag=True, help="Do not time the results against their originals.")
+@flags_of("run")
 @click.option("--replace", is_flag=True, help="Replace results that were made with other options.")
 @config_option
 @json_option
-def run(
-    zoo: str,
-    out: str | None,
-    models: tuple[str, ...],
-    options: Options,
-    no_verify: bool,
-    samples: str | None,
-    no_latency: bool,
-    replace: bool,
-    as_json: bool,
-) -> None:
+def run(zoo: str, out: str | None, models: tuple[str, ...], replace: bool, as_json: bool, **options: Any) -> None:
     """Optimize, verify and publish every model of a zoo.
 
     ZOO is a folder, s3://bucket/prefix, hf://owner/repo, or the name of a zoo in zoosmith.toml.
     """
-    if out == "":  # as from a variable that is not set; the zoo's own destination was not meant
-        raise click.BadParameter("it is empty", param_hint="--out")
+    # Prefect passes SIGTERM on to the handler before its own. The default one would end us with tasks still Running.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with outside_errors(), progress() as show:
-        overrides = as_overrides(options, no_verify, samples, no_latency)
-        summary = _run_flow(zoo, out, list(models), overrides, replace, show)
+        summary = zoosmith.run(zoo, out, models=models, replace=replace, progress=show, **options)
     if as_json:
         print_json(summary.as_json())
     else:
         _print_summary(summary)
     sys.exit(1 if summary.needs_attention else 0)
-
-
-def _run_flow(
-    zoo: str, out: str | None, models: list[str], overrides: "Overrides", replace: bool, show: Callable[[str], None]
-) -> "Summary":
-    from zoosmith.infra.cache import Cache
-    from zoosmith.infra.prefect.server import prefect_server
-    from zoosmith.infra.settings import Settings
-    from zoosmith.tasks.zoo.request import Request
-    from zoosmith.tasks.zoo.survey import survey
-
-    show("listing the zoo")
-    settings = Settings.read()
-    survey(Request.of(zoo, out, models, overrides, replace, settings), Cache.of(settings))
-    if settings.database_url:
-        from zoosmith.infra.history.database import connect
-
-        connect(settings.history_url)
-    show("starting Prefect")
-    # Prefect passes SIGTERM on to the handler before its own. The default one would end us with tasks still Running.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with prefect_server(settings.home) as wait_for_server:
-        with without_collecting():
-            from zoosmith.flows.reporting.summary import Summary, progress_listener
-            from zoosmith.flows.zoo import optimize_zoo
-            from zoosmith.infra.prefect.starting import start
-
-        wait_for_server()
-        progress_listener.set(lambda done, total: show(f"{done} of {total} models are done"))
-        return Summary.of(start(optimize_zoo, zoo, zoo=zoo, out=out, models=models, options=overrides, replace=replace))
 
 
 def _print_summary(summary: "Summary") -> None:

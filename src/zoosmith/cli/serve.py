@@ -61,15 +61,16 @@ def serve(port: int, host: str, prefect_port: int | None, work_pool: str | None)
 def read_config() -> "Config":
     """Checks all that can be checked without the zoos, and leads the runs to the same file."""
     from zoosmith.infra.settings import Settings
-    from zoosmith.tasks.zoo.config import FILE_NAME, Config, Overrides
-    from zoosmith.tasks.zoo.request import check_opsets, check_rule_names
+    from zoosmith.tasks.zoo.config import FILE_NAME, Config
+    from zoosmith.tasks.zoo.option_models import Overrides
+    from zoosmith.tasks.zoo.request import check_opsets
 
     if Settings.read().config is None and Path(FILE_NAME).exists():
         os.environ["ZOOSMITH_CONFIG"] = os.path.abspath(FILE_NAME)
     settings = Settings.read()
     settings.check_cluster()
     config = Config.read(settings.config)
-    check_rule_names(config, Overrides())
+    config.check_rule_names()
     check_opsets(config, Overrides())
     return config
 

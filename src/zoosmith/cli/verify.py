@@ -2,65 +2,36 @@
 
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import click
 
-from zoosmith.cli.configured import as_configured
+import zoosmith
 from zoosmith.cli.display import print_json, print_table, print_verdict, progress, say
-from zoosmith.cli.options import (
-    MODEL_FILE,
-    check_options,
-    equal_dims_option,
-    input_shape_option,
-    json_option,
-    samples_option,
-)
-from zoosmith.cli.samples import fetched_samples
+from zoosmith.cli.errors import outside_errors
+from zoosmith.cli.options import MODEL_FILE, flags_of, json_option
 from zoosmith.optimizer.errors import ModelError
-from zoosmith.optimizer.options import Checks, Options
 
 
 @click.command()
 @click.argument("original", metavar="A", type=MODEL_FILE)
 @click.argument("result", metavar="B", type=MODEL_FILE)
-@input_shape_option
-@equal_dims_option
-@samples_option
-@check_options
+@flags_of("verify")
 @json_option
-def verify(
-    original: Path,
-    result: Path,
-    input_shapes: dict[str, tuple[int, ...]],
-    equal_dims: frozenset[str],
-    samples: str | None,
-    checks: Checks,
-    as_json: bool,
-) -> None:
+def verify(original: Path, result: Path, as_json: bool, **options: Any) -> None:
     """Check that model B computes what model A does.
 
     The inputs are A's samples (samples/*.npz or test_data_set_*/input_*.pb), or else generated ones. The options
     go on top of those that zoosmith.toml has for A.
     """
-    from zoosmith.optimizer.verify import verify as compare
-
-    options = Options(input_shapes=input_shapes, equal_dims=equal_dims)
-    options, _, checks, samples = as_configured(original, options, False, checks, samples)
-    try:
-        with fetched_samples(samples) as files, progress() as show:
-            show("verifying")
-            verdict = compare(
-                original,
-                result,
-                checks,
-                input_shapes=options.input_shapes,
-                equal_dims=options.equal_dims,
-                samples=files,
-            )
-    except ModelError as error:
-        if as_json:
-            print_json({"status": "unverified", "reason": str(error)})
-        raise ModelError(f"{original}: {error}") from error
+    with outside_errors(), progress() as show:
+        show("verifying")
+        try:
+            verdict = zoosmith.verify(original, result, **options)
+        except ModelError as error:
+            if as_json:
+                print_json({"status": "unverified", "reason": str(error)})
+            raise ModelError(f"{original}: {error}") from error
     if as_json:
         print_json(asdict(verdict))
     elif verdict.status == "verified":
