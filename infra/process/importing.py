@@ -5,6 +5,8 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+_added: set[str] = set()
+
 
 @contextmanager
 def without_collecting() -> Iterator[None]:
@@ -15,6 +17,24 @@ def without_collecting() -> Iterator[None]:
     finally:
         gc.freeze()
         gc.enable()
+
+
+def add_import_folder(folder: str) -> None:
+    """It comes last, so that its files hide no installed module."""
+    if folder not in sys.path:
+        sys.path.append(folder)
+        _added.add(folder)
+
+
+@contextmanager
+def import_folders_restored() -> Iterator[None]:
+    """Takes out only what `add_import_folder` put in meanwhile."""
+    before = set(sys.path)
+    try:
+        yield
+    finally:
+        for folder in _added.intersection(sys.path) - before:
+            sys.path.remove(folder)
 
 
 def use_import_path(folders: list[str]) -> None:

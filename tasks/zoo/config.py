@@ -11,6 +11,7 @@ from unicodedata import normalize
 from pydantic import Field, ValidationError
 
 from zoosmith.infra.errors import OptionError, UsageError
+from zoosmith.infra.process.importing import add_import_folder
 from zoosmith.optimizer.option_kinds import Address
 from zoosmith.tasks.zoo.option_models import ModelConfig, checked_as
 from zoosmith.tasks.zoo.rule_names import check_rule_names
@@ -38,11 +39,11 @@ class Config(Section):
 
     @classmethod
     def read(cls, path: Path | None = None) -> Self:
-        """Without a path, the working directory's file if there is one."""
+        """Without a path, the working directory's file if there is one. Its plugins may lie beside it."""
         if path is None:
             return cls.read(Path(FILE_NAME)) if Path(FILE_NAME).exists() else cls()
         try:
-            return cls.model_validate(tomllib.loads(path.read_text("utf-8-sig")), context=path.parent)
+            config = cls.model_validate(tomllib.loads(path.read_text("utf-8-sig")), context=path.parent)
         except OSError as error:
             raise UsageError(f"cannot read {path}: {error.strerror}") from None
         except UnicodeDecodeError:
@@ -51,6 +52,9 @@ class Config(Section):
             raise UsageError(f"{path} is not valid TOML: {error}") from None
         except ValidationError as error:
             raise UsageError(f"{path}: {_explain(error)}") from None
+        if any(layer.plugins for _, layer in config.layers()):
+            add_import_folder(str(path.parent.resolve()))
+        return config
 
     def for_model(self, zoo: ZooConfig | None, name: str) -> ModelConfig:
         config = ModelConfig()

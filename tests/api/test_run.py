@@ -83,6 +83,16 @@ def test_within_a_flow_it_is_a_subflow_that_lists_once_and_keeps_plugins_off_the
     assert site.report("model.onnx")["options"]["plugins"] == ["flow_rules"]
 
 
+def test_a_plugin_beside_the_configuration_is_found(site, prefect):
+    Path("near_rules.py").write_text(RULES)
+    Path("zoosmith.toml").write_text("plugins = ['near_rules']")
+    site.run_command("zoo", "out", "--skip", "keep_relu")
+    before = sys.path.copy()
+    assert "Einsum" in zoosmith.optimize("zoo/model.onnx", "alone.onnx").report["after"]["operators"]
+    assert (site.out / "model.onnx").read_bytes() == Path("alone.onnx").read_bytes()
+    assert sys.path == before
+
+
 def test_mistakes_are_refused_before_prefect_starts(site):
     for keywords in ({"plugins": ["no_such_rules"]}, {"samples": [{}]}, {"tolerance": 0.1}, {"models": "absent"}):
         with pytest.raises(zoosmith.ZoosmithError):

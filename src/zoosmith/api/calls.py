@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 from zoosmith.errors import ZoosmithError
 from zoosmith.infra.errors import UsageError
+from zoosmith.infra.process.importing import import_folders_restored
 from zoosmith.infra.redaction import redact_urls
 
 StrPath = str | os.PathLike[str]
@@ -18,10 +19,11 @@ _SET_ON_IMPORT = ("ORT_DISABLE_TELEMETRY", "HF_HUB_DISABLE_TELEMETRY")
 
 @contextmanager
 def library_call() -> Iterator[None]:
-    """Errors are our own and hold no password, and the environment ends as it began."""
+    """Errors are our own and hold no password, and the environment and sys.path end as they began."""
     unset = [name for name in _SET_ON_IMPORT if name not in os.environ]
     try:
-        yield
+        with import_folders_restored():
+            yield
     except ZoosmithError as error:
         error.args = tuple(redact_urls(each) if isinstance(each, str) else each for each in error.args)
         raise
