@@ -117,7 +117,7 @@ def _optimize(executor: CachedExecutor, job: Job, context: RunContext) -> JobRes
     tuning = executor.tune() if job.options.target == "ort-cpu" else None
     outcome = repair.optimize(executor, job.options, verify=job.config.verify, tuning=tuning)
     draft = executor.draft()
-    before, after = worker.call(ModelWorker.write_report, executor.state, outcome, draft.bytes)
+    before, after, warnings = worker.call(ModelWorker.write_report, executor.state, outcome, draft.bytes)
     entry = replace(
         with_outcome(_blank(job), outcome),
         cached=executor.is_all_cached,
@@ -125,6 +125,7 @@ def _optimize(executor: CachedExecutor, job: Job, context: RunContext) -> JobRes
         result_digest=draft.digest,
         before=before,
         after=after,
+        warnings=warnings,
     )
     if not outcome.is_publishable:
         return JobResult(entry, executor.code.whole, source.versions)

@@ -75,10 +75,6 @@ class Settings(BaseSettings):
                 raise UsageError(f"ZOOSMITH_DASK_SCHEDULER needs {name} too, at an address that every worker can reach")
 
     @property
-    def tuning_decisions(self) -> Path:
-        return self.home / "tuning"
-
-    @property
     def history_url(self) -> str:
         """May hold a password, so it is never shown or stored."""
         return self.database_url.get_secret_value() if self.database_url else f"sqlite:///{self.home / 'history.db'}"

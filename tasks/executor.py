@@ -10,7 +10,6 @@ from zoosmith.infra.process.supervisor import Remote
 from zoosmith.optimizer.options import Options
 from zoosmith.optimizer.report.outcome import PassStats, Tuning, Verdict
 from zoosmith.optimizer.rewrite.passes import Pass
-from zoosmith.optimizer.runtime.latency import cpu_name
 from zoosmith.tasks import model
 from zoosmith.tasks.worker import ModelWorker
 from zoosmith.tasks.zoo.job import FetchedModel, Job, SavedModel
@@ -45,8 +44,9 @@ class CachedExecutor:
         return replace(step.stats, cached=was_cached)
 
     def tune(self) -> Tuning:
-        key = (self._job.config.model_dump(), self._verification_key(), cpu_name(), self.code.whole)
-        return self._call(model.tune, key)[0]
+        tuning, was_cached = model.tune(self.worker)
+        self.is_all_cached &= was_cached
+        return tuning
 
     def draft(self) -> SavedModel:
         if self.state not in self._drafts:

@@ -42,8 +42,8 @@ def pass_task(name: str, summary: str, refresh: bool) -> Task[[str, Remote[Model
     return cached_task(run).with_options(refresh_cache=True) if refresh else cached_task(run)
 
 
-@cached_task
-def tune(key: str, worker: Remote[ModelWorker]) -> Tuning:
+@plain_task
+def tune(worker: Remote[ModelWorker]) -> tuple[Tuning, bool]:
     """Choose the rewrites that make this model faster on this CPU, with the machine to ourselves."""
     return worker.call_alone(ModelWorker.tune)
 

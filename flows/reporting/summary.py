@@ -25,6 +25,7 @@ class ModelSummary:
     error: str | None
     left_out: list[str]
     """The rules that broke this model."""
+    warnings: list[str]
 
     @classmethod
     def of(cls, outcome: ModelRecord) -> Self:
@@ -41,6 +42,7 @@ class ModelSummary:
             round(outcome.seconds, 3),
             outcome.error,
             [repair.rule or repair.pass_name for repair in outcome.repairs],
+            list(outcome.warnings),
         )
 
 

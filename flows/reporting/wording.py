@@ -52,7 +52,8 @@ def page(zoo: str, summary: Summary, dashboard: str | None) -> str:
     parts += _section("Failed", ("Model", "Cause"), failed)
     parts += _section("Improved", ("Model", "Nodes", "Bytes"), improved)
     parts += _section("Removed from the zoo", ("Model",), [(_plain(name),) for name in summary.removed])
-    parts += _section("Warnings", ("What could not be done",), [(_plain(each),) for each in summary.warnings])
+    warnings = [*summary.warnings, *(f"{one.name}: {each}" for one in summary.models for each in one.warnings)]
+    parts += _section("Warnings", ("Warning",), [(_plain(each),) for each in warnings])
     return "\n\n".join(parts)
 
 

@@ -143,4 +143,6 @@ class ModelRecord:
     tuning: Sequence[TuningTrial] = ()
     latency: LatencyKey | None = None
     """Of a measurement that is already stored."""
+    warnings: Sequence[str] = ()
+    """For the run's summary. The history does not store them."""
     prefect_run_id: str | None = None

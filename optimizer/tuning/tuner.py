@@ -11,22 +11,20 @@ from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import xxhash
 
-from zoosmith import optimizer
 from zoosmith.optimizer.driver.pipeline import Pipeline, run_pass
 from zoosmith.optimizer.errors import ModelError, RuleError
 from zoosmith.optimizer.files.drafts import draft_folder
 from zoosmith.optimizer.files.reading import load
-from zoosmith.optimizer.files.writing import replacing, save
+from zoosmith.optimizer.files.writing import save
 from zoosmith.optimizer.ir import Model
 from zoosmith.optimizer.options import Checks, Options
 from zoosmith.optimizer.report.outcome import CandidateResult, Tuning
 from zoosmith.optimizer.runtime import latency
-from zoosmith.optimizer.runtime.sessions import ort
 from zoosmith.optimizer.tuning.candidates import CANDIDATES, OPSETS, Candidate, together
 from zoosmith.optimizer.verify import accepted_feeds, verify
 from zoosmith.optimizer.verify.running import Feed
@@ -57,37 +55,29 @@ class _Kept(NamedTuple):
     fired: Counter[str]
 
 
-def tune(
-    subject: Subject, options: Options, decisions: Path, progress: Callable[[str], None] = lambda _: None
-) -> Tuning:
-    """`decisions` is a folder that remembers what was chosen, so that the same model gives the same bytes next time.
+class Decisions(Protocol):
+    """Remembers what was chosen, so that the same model gives the same bytes next time."""
 
-    Nothing else should be running on the machine.
-    """
+    def recall(self, key: str) -> Tuning | None: ...
+
+    def remember(self, key: str, tuning: Tuning) -> None: ...
+
+
+def tune(
+    subject: Subject, options: Options, decisions: Decisions, progress: Callable[[str], None] = lambda _: None
+) -> Tuning:
+    """Nothing else should be running on the machine."""
     try:
-        decisions.mkdir(parents=True, exist_ok=True)
         with draft_folder(Path(tempfile.gettempdir())) as scratch:
             search = _Search(subject, options, scratch)
-            remembered = decisions / f"{search.key()}.json"
-            if (tuning := _recall(remembered)) is None:
-                tuning = search.run(progress)
-                with replacing(remembered) as stream:
-                    stream.write(json.dumps(asdict(tuning)).encode())
+            if (tuning := decisions.recall(key := search.key())) is None:
+                decisions.remember(key, tuning := search.run(progress))
             return tuning
     except RuleError as error:  # in the portable result, where it is for the repair loop to deal with
-        return Tuning(
-            options.opset, [], [CandidateResult(each.name, "failed", reason=str(error)) for each in CANDIDATES]
-        )
+        failures = [CandidateResult(each.name, "failed", reason=str(error)) for each in CANDIDATES]
+        return Tuning(options.opset, [], failures)
     except OSError as error:
         raise ModelError(f"cannot tune: {error}") from error
-
-
-def _recall(path: Path) -> Tuning | None:
-    try:
-        stored = json.loads(path.read_bytes())
-        return Tuning(stored["opset"], stored["rules"], [CandidateResult(**trial) for trial in stored["trials"]])
-    except (OSError, ValueError, LookupError, TypeError):
-        return None  # never made, or damaged
 
 
 class _Search:
@@ -116,15 +106,14 @@ class _Search:
         return accepted_feeds(self.subject.path, self.subject.checks, **self.where, may_enlarge=True)[0]
 
     def key(self) -> str:
-        """Of the portable result and of the code. Weights in a data file count too, as that is named by its content."""
+        """Of the portable result. Weights in a data file count too, as that is named by its content."""
         options, digest = self.options, xxhash.xxh3_128()
-        for path in (self.kept[0].path, *sorted(Path(optimizer.__file__).parent.rglob("*.py"))):
-            with open(path, "rb") as stream:
-                hashlib.file_digest(stream, lambda: digest)
+        with open(self.kept[0].path, "rb") as stream:
+            hashlib.file_digest(stream, lambda: digest)
         inputs = {name: _workload(data) for name, data in self.feed.items()}
         rules = sorted(options.skip), sorted(options.enable)
         asked = options.opset, rules, options.threads, options.tuning_seconds, asdict(self.subject.checks)
-        setting = latency.cpu_name(), ort.__version__
+        setting = latency.cpu_name(), options.runtime
         digest.update(json.dumps([inputs, asked, sorted(options.equal_dims), setting], sort_keys=True).encode())
         return digest.hexdigest()
 

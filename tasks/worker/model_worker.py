@@ -8,7 +8,6 @@ from typing import Any
 
 from zoosmith.infra.cache import Lease, digest_of_file
 from zoosmith.infra.history.records import Figures
-from zoosmith.infra.settings import Settings
 from zoosmith.optimizer.driver.pipeline import Pipeline, run_pass
 from zoosmith.optimizer.errors import UNCOMPUTABLE_WEIGHT, RuleError
 from zoosmith.optimizer.files import snapshot
@@ -22,6 +21,7 @@ from zoosmith.optimizer.report.outcome import REPORT_SUFFIX, Outcome, PassStats,
 from zoosmith.optimizer.runtime import latency
 from zoosmith.tasks.fingerprint import Code, installed_code
 from zoosmith.tasks.worker import fetching, publishing
+from zoosmith.tasks.worker.decisions import CachedDecisions
 from zoosmith.tasks.zoo.job import FetchedModel, Job, Published, SavedModel
 
 
@@ -65,12 +65,14 @@ class ModelWorker:
 
         return reproduce(self._take(state), self._passes[name], rule, options)
 
-    def tune(self) -> Tuning:
+    def tune(self) -> tuple[Tuning, bool]:
+        """Also whether the decision came from the cache."""
         from zoosmith.optimizer.tuning import Subject, tune
 
         files = self._samples(), self._paths(self._source.data_files)
         subject = Subject(self._lease.path(self._source.model), self._job.checks, *files)
-        return tune(subject, self._job.options, Settings.read().tuning_decisions)
+        decisions = CachedDecisions(self._lease.cache, self._job.options.plugins)
+        return tune(subject, self._job.options, decisions), not decisions.has_new
 
     def save(self, state: str) -> SavedModel:
         files = self._files(state)
@@ -84,8 +86,8 @@ class ModelWorker:
         models = self._lease.path(self._source.model), self._files(state)[self._job.file_name]
         return verify(*models, self._job.checks, threads=threads, keeps_names=True, **self._inputs())
 
-    def write_report(self, state: str, outcome: Outcome, result_bytes: int) -> tuple[Figures, Figures]:
-        """Returns the model before and after."""
+    def write_report(self, state: str, outcome: Outcome, result_bytes: int) -> tuple[Figures, Figures, list[str]]:
+        """Returns the model before and after, and the warnings."""
         description = describe(self._model(state))
         options, source_bytes = self._job.options, self._source.bytes
         report = build_report(description, outcome, options, source_bytes=source_bytes, result_bytes=result_bytes)
@@ -93,7 +95,7 @@ class ModelWorker:
         before, after = (
             Figures(s["nodes"], s["file_bytes"], s["operators"]) for s in (report["before"], report["after"])
         )
-        return before, after
+        return before, after, report["warnings"]
 
     def plan_trials(self, state: str, is_first: bool) -> None:
         from zoosmith.optimizer.verify import accepted_feeds

@@ -71,8 +71,6 @@ def test_options_reach_the_passes():
         "opset": 13,
         "skip": ["fold_constant"],
         "input_shapes": {"x": [3, 32]},
-        "runtime": None,
-        "plugins": [],
         "equal_dims": [],
         "enable": [],
         "threads": 1,

@@ -90,7 +90,10 @@ def _samples_to_use(
 def _tune(
     source: Path, options: Options, checks: Checks, samples: Mapping[str, Path] | None, progress: Progress
 ) -> Tuning:
+    from zoosmith.infra.cache import Cache
     from zoosmith.infra.settings import Settings
     from zoosmith.optimizer.tuning import Subject, tune
+    from zoosmith.tasks.worker.decisions import CachedDecisions
 
-    return tune(Subject(source, checks, samples), options, Settings.read().tuning_decisions, progress)
+    decisions = CachedDecisions(Cache.of(Settings.read()), options.plugins)
+    return tune(Subject(source, checks, samples), options, decisions, progress)

@@ -41,6 +41,8 @@ def optimize(source: Path, out: str, as_json: bool, **options: Any) -> None:
         _print_trials(result.tuning)
     for repair in result.repairs:
         say(f"Left out {repair.rule} of the pass {repair.pass_name}, which broke this model: {repair.reason}.")
+    for warning in result.report["warnings"]:
+        say(f"Warning: {warning}.")
     if result.verdict:
         print_verdict(result.verdict)
     say(f"Wrote {Path(out)}{'' if result.verdict else ', not verified'}.")

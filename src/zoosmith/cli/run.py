@@ -82,3 +82,4 @@ def _remarks(model: "ModelSummary") -> Iterator[str]:
         yield "the result is slower than the original, so the last good one or the original stands in"
     if model.left_out:
         yield f"optimized without {', '.join(model.left_out)}, which broke it"
+    yield from model.warnings

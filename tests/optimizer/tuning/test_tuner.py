@@ -8,14 +8,16 @@ import onnx
 import pytest
 from click.testing import CliRunner
 
+import zoosmith
 from tests.models import parse
 from zoosmith.cli import main
+from zoosmith.infra.cache import Cache
 from zoosmith.optimizer.driver.pipeline import Pipeline
-from zoosmith.optimizer.errors import ModelError
 from zoosmith.optimizer.options import Checks, Options
 from zoosmith.optimizer.rewrite import rule
 from zoosmith.optimizer.runtime import latency
 from zoosmith.optimizer.tuning import Subject, tune, tuner
+from zoosmith.tasks.worker.decisions import CachedDecisions
 
 MODEL = "(float[N,4,S] x) => (float[N,4,S] y) { c = Conv(x, w)  y = Softplus(c) }"
 TUNED = Options("ort-cpu")
@@ -44,30 +46,34 @@ def races(monkeypatch):
     return timed
 
 
+def decisions_in(folder):
+    return CachedDecisions(Cache(folder))
+
+
 def results(tuning):
     return {trial.candidate: trial.result for trial in tuning.trials}
 
 
 def test_only_what_is_faster_is_kept(subject, tmp_path, races):
-    tuning = tune(subject, TUNED, tmp_path / "decisions")
+    tuning = tune(subject, TUNED, decisions_in(tmp_path))
     assert results(tuning) == {"lift_convolution": "no faster", "spell_out_softplus": "kept"}
     assert (tuning.rules, tuning.opset) == (["spell_out_softplus"], None)
     assert tuning.trials[-1].speed_up == pytest.approx(2, rel=0.01)
 
 
 def test_a_decision_is_remembered_until_what_it_rests_on_changes(subject, tmp_path, races):
-    first = tune(subject, TUNED, tmp_path / "decisions")
+    first = tune(subject, TUNED, decisions_in(tmp_path))
     races.clear()
-    assert tune(subject, TUNED, tmp_path / "decisions") == first
+    assert tune(subject, TUNED, decisions_in(tmp_path)) == first
     assert not races
-    tune(subject, Options("ort-cpu", threads=2), tmp_path / "decisions")
+    tune(subject, Options("ort-cpu", threads=2), decisions_in(tmp_path))
     assert races
 
 
 def test_other_checks_make_another_decision(subject, tmp_path, races):
     for sizes in ((3, 4), (3, 9)):  # timed at the same size, and verified at others
-        tune(Subject(subject.path, Checks(sizes={"S": sizes})), TUNED, tmp_path / "decisions")
-    assert len(list((tmp_path / "decisions").iterdir())) == 2
+        tune(Subject(subject.path, Checks(sizes={"S": sizes})), TUNED, decisions_in(tmp_path))
+    assert len(list((tmp_path / "records").iterdir())) == 2
 
 
 def test_a_scalar_that_may_choose_a_branch_makes_another_decision(tmp_path, races):
@@ -75,13 +81,14 @@ def test_a_scalar_that_may_choose_a_branch_makes_another_decision(tmp_path, race
     (tmp_path / "test_data_set_0").mkdir()
     for rate in (8000, 16000):
         onnx.save_tensor(onnx.numpy_helper.from_array(np.array(rate), "rate"), tmp_path / "test_data_set_0/input_0.pb")
-        tune(Subject(tmp_path / "in.onnx", Checks()), TUNED, tmp_path / "decisions")
-    assert len(list((tmp_path / "decisions").iterdir())) == 2
+        tune(Subject(tmp_path / "in.onnx", Checks()), TUNED, decisions_in(tmp_path))
+    assert len(list((tmp_path / "records").iterdir())) == 2
 
 
-def test_an_unwritable_home_is_refused_before_any_timing(subject, races):
-    with pytest.raises(ModelError, match=r"cannot tune: .*decisions"):
-        tune(subject, TUNED, subject.path / "decisions")
+def test_an_unwritable_home_is_refused_before_any_timing(subject, races, monkeypatch):
+    monkeypatch.setenv("ZOOSMITH_HOME", str(subject.path / "home"))
+    with pytest.raises(zoosmith.ZoosmithError, match="home: Not a directory"):
+        zoosmith.optimize(subject.path, target="ort-cpu")
     assert not races
 
 
@@ -102,14 +109,14 @@ def test_a_portable_rule_that_raises_is_left_to_the_repair_loop(subject, tmp_pat
 
 
 def test_a_damaged_decision_is_made_again(subject, tmp_path, races):
-    first = tune(subject, TUNED, tmp_path / "decisions")
-    (stored,) = (tmp_path / "decisions").iterdir()
+    first = tune(subject, TUNED, decisions_in(tmp_path))
+    (stored,) = (tmp_path / "records").iterdir()
     stored.write_text('{"opset": ')
-    assert tune(subject, TUNED, tmp_path / "decisions") == first
+    assert tune(subject, TUNED, decisions_in(tmp_path)) == first
 
 
 def test_without_time_nothing_is_tried(subject, tmp_path, races):
-    tuning = tune(subject, Options("ort-cpu", tuning_seconds=0), tmp_path / "decisions")
+    tuning = tune(subject, Options("ort-cpu", tuning_seconds=0), decisions_in(tmp_path))
     assert set(results(tuning).values()) == {"out of time"}
     assert not tuning.rules
 
@@ -121,7 +128,7 @@ def test_a_faster_model_that_is_wrong_is_not_kept(subject, tmp_path, races, monk
 
     for pass_ in (pass_ for stage in Pipeline.of().stages for pass_ in stage.passes if pass_.name == "choose_kernels"):
         monkeypatch.setitem(vars(pass_), "steps", (spell_out_softplus,))
-    tuning = tune(subject, TUNED, tmp_path / "decisions")
+    tuning = tune(subject, TUNED, decisions_in(tmp_path))
     assert results(tuning)["spell_out_softplus"] == "failed"
     assert not tuning.rules
 
@@ -148,7 +155,7 @@ def test_gains_too_small_to_be_sure_of_are_tried_together(subject, tmp_path, mon
         return [([seconds(challenger)] * 20, [seconds(best)] * 20)] * 2
 
     monkeypatch.setattr(latency, "trials", trials)
-    tuning = tune(subject, TUNED, tmp_path / "decisions")
+    tuning = tune(subject, TUNED, decisions_in(tmp_path))
     assert results(tuning) == {
         "lift_convolution": "no faster",
         "spell_out_softplus": "no faster",
@@ -160,5 +167,5 @@ def test_gains_too_small_to_be_sure_of_are_tried_together(subject, tmp_path, mon
 def test_a_candidate_with_nothing_to_do_does_not_ride_along_in_the_last_trial(subject, tmp_path, races, monkeypatch):
     """The first trial takes 25 of the 60 seconds, so all the rest are tried together, some of which raise the opset."""
     monkeypatch.setattr(tuner, "time", SimpleNamespace(monotonic=lambda: 25 * bool(races)))
-    tuning = tune(subject, TUNED, tmp_path / "decisions")
+    tuning = tune(subject, TUNED, decisions_in(tmp_path))
     assert (tuning.rules, tuning.opset) == (["lift_convolution", "sink_squeeze", "spell_out_softplus"], None)
