@@ -49,12 +49,33 @@ SIZES = {"sizes": np.ones(128, np.int64)}
 READ_BY_INFERENCE = {
     "initializer": parse(graph(SPLIT), **SIZES),
     "constant node": parse(graph(f"{ONES}  {SPLIT}")),
-    "body": parse(graph(f"s = ReduceSum<keepdims=0>(a)  c = Cast<to=9>(s)  y = If<then_branch = t () => (float[?,?] r) {{ {SPLIT.replace('y =', 'r =')} }}, else_branch = e () => (float[?,?] o) {{ o = Neg(a) }}>(c)"), **SIZES),
+    "body": parse(
+        graph(f"""
+            s = ReduceSum<keepdims=0>(a)  c = Cast<to=9>(s)
+            y = If<
+                then_branch = t () => (float[?,?] r) {{ {SPLIT.replace('y =', 'r =')} }},
+                else_branch = e () => (float[?,?] o) {{ o = Neg(a) }}>(c)"""),
+        **SIZES,
+    ),
     "argument": parse(function("y = local.F(a, sizes)", "a, sizes", SPLIT), **SIZES),
     "function": parse(function("y = local.F(a)", "a", f"{ONES}  {SPLIT}")),
     "long int32": parse(graph("s = SplitToSequence(a, sizes)  y = ConcatFromSequence<axis=0>(s)"), sizes=np.int32([1] * 128 + [0] * 200)),
-    "one hot": parse(graph("d = Cast<to=7>(depth)  v = ReduceMax<axes=[1], keepdims=0>(a)  two = Slice<starts=[0], ends=[2]>(v)  y = OneHot(indices, d, two)", 2), 9, indices=np.ones((20, 20), np.int64), depth=np.float32([3])),
-    "attribute": parse(f'<ir_version: 9, opset_import: ["" : 17, "ai.onnx.ml" : 4]> test {graph(f"i = Cast<to=7>(a)  y = ai.onnx.ml.LabelEncoder<keys_tensor = int64[300] {{{KEYS}}}, values_tensor = float[300] {{{KEYS}}}, default_tensor = float[1] {{0}}>(i)")}'),
+    "one hot": parse(
+        graph("""
+            d = Cast<to=7>(depth)  v = ReduceMax<axes=[1], keepdims=0>(a)
+            two = Slice<starts=[0], ends=[2]>(v)  y = OneHot(indices, d, two)""", 2),
+        9,
+        indices=np.ones((20, 20), np.int64), depth=np.float32([3]),
+    ),
+    "attribute": parse(
+        '<ir_version: 9, opset_import: ["" : 17, "ai.onnx.ml" : 4]> test '
+        + graph(f"""
+            i = Cast<to=7>(a)
+            y = ai.onnx.ml.LabelEncoder<
+                keys_tensor = int64[300] {{{KEYS}}},
+                values_tensor = float[300] {{{KEYS}}},
+                default_tensor = float[1] {{0}}>(i)""")
+    ),
 }  # fmt: skip
 
 

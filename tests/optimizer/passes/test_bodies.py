@@ -42,10 +42,35 @@ EXAMPLES = [
     example("remove_unused_functions", CALLS, "If LeakyRelu Add If LeakyRelu Add", KEEP_CALLS),
     example("remove_unread_results", TWO_RESULTS, "If Tanh Neg Mul", ("(a, a)", "(a, b)")),
     example("remove_dead_nodes", "(float[N] x) => (float[N] y) { a = Abs(x)  b = Exp(a)  y = Neg(x) }", "Neg", ("Neg(x)", "Neg(b)")),
-    example("merge_common_subexpressions", "(float[N,3] x, float[N,3] u) => (float[N,3] y) { a = Add(x, u)  b = Add(u, x)  y = Mul(a, b) }", "Add Mul", ("Add", "Sub")),
-    example("merge_common_subexpressions", "(float[N,3,3] x) => (float[N,3,3] y) { a = Softmax(x)  b = Softmax<axis=-1>(x)  y = Mul(a, b) }", "Softmax Mul", ("axis=-1", "axis=1")),
+    example(
+        "merge_common_subexpressions",
+        """(float[N,3] x, float[N,3] u) => (float[N,3] y) {
+            a = Add(x, u)
+            b = Add(u, x)
+            y = Mul(a, b) }""",
+        "Add Mul",
+        ("Add", "Sub"),
+    ),
+    example(
+        "merge_common_subexpressions",
+        """(float[N,3,3] x) => (float[N,3,3] y) {
+            a = Softmax(x)
+            b = Softmax<axis=-1>(x)
+            y = Mul(a, b) }""",
+        "Softmax Mul",
+        ("axis=-1", "axis=1"),
+    ),
     example("merge_common_subexpressions", choice("c", "a = Abs(x)  t = Tanh(a)", "e = Neg(o)", "o = Abs(x)"), "Abs If Tanh Neg", ("e = Neg(o)", "e = Abs(x)")),
-    example("merge_duplicate_weights", "(float[N,64] x, float[N,64] u) => (float[N,128] y) { a = MatMul(x, v)  b = MatMul(u, w)  y = Max(a, b) }", "MatMul MatMul Max", {"w": np.where(BIG < 0.99, BIG, 0)}, v=BIG, w=BIG),
+    example(
+        "merge_duplicate_weights",
+        """(float[N,64] x, float[N,64] u) => (float[N,128] y) {
+            a = MatMul(x, v)
+            b = MatMul(u, w)
+            y = Max(a, b) }""",
+        "MatMul MatMul Max",
+        {"w": np.where(BIG < 0.99, BIG, 0)},
+        v=BIG, w=BIG,
+    ),
 ]  # fmt: skip
 
 test_rule = check_examples(EXAMPLES)

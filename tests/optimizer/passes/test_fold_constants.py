@@ -4,7 +4,17 @@ from tests.models import optimize
 from tests.optimizer.examples import check_examples, example
 
 EXAMPLES = [
-    example("fold_constant", "(float[N,2] x, float[2] u) => (float[N,2] y) { n = Neg(a)  k = Add(n, b)  y = Max(x, k) }", "Max", ("Neg(a)", "Neg(u)"), ("Neg(a)", "DequantizeLinear(q, s)"), a=(2,), b=(2,), q=np.int8([1, 2]), s=np.float32(2)),
+    example(
+        "fold_constant",
+        """(float[N,2] x, float[2] u) => (float[N,2] y) {
+            n = Neg(a)
+            k = Add(n, b)
+            y = Max(x, k) }""",
+        "Max",
+        ("Neg(a)", "Neg(u)"),
+        ("Neg(a)", "DequantizeLinear(q, s)"),
+        a=(2,), b=(2,), q=np.int8([1, 2]), s=np.float32(2),
+    ),
     example("fold_known_sizes", "(float[N,3] x) => (int64 y) { s = Shape(x)  y = Gather(s, axis) }", "", {"axis": np.int64(0)}, axis=np.int64(1)),
 ]  # fmt: skip
 

@@ -45,33 +45,226 @@ WINOGRAD = "Transpose Pad Reshape Add Gather MatMul Reshape Transpose Conv Trans
 
 EXAMPLES = [
     tuned("pick_by_slicing", "N,S,4", TOKENS, "Slice MatMul Add LayerNormalization Squeeze", ("axis=1", "axis=2"), rank=2, **TOKEN_WEIGHTS),
-    tuned("hoist_slice", "N,S,4", TOKENS, "Slice MatMul Add LayerNormalization Squeeze", ("LayerNormalization(a, b)", "Softmax<axis=1>(a)"), rank=2, **TOKEN_WEIGHTS),
-    tuned("lift_convolution", "N,4,S", SEQUENCES, "Unsqueeze Conv LeakyRelu Mul Conv Squeeze", ("Conv(s, v)", "Conv(s, w)"), w=(4, 4, 2), v=(2, 4, 1), sizes=(2, 5)),
-    tuned("sink_squeeze", "N,4,S", SEQUENCES, "Unsqueeze Conv LeakyRelu Mul Conv Squeeze", ("r = LeakyRelu(a)  s = Mul(r, x)", "s = Softmax(a)"), w=(4, 4, 2), v=(2, 4, 1)),
-    tuned("convolve_by_phase", "N,3,H,W", "y = ConvTranspose<strides=[2,2], pads=[1,0,1,1], output_padding=[1,0]>(x, w, b)", "Conv DepthToSpace Slice", ("strides=[2,2]", "strides=[2,3]"), w=(3, 2, 4, 3), b=(2,), sizes=(1, 3)),
-    tuned("convolve_by_phase", "N,3,1,W", "y = ConvTranspose<strides=[1,4], pads=[0,2,0,2]>(x, w)", "Conv Transpose Shape Gather Mul Shape Unsqueeze Concat Reshape Slice Transpose", ("strides=[1,4]", "strides=[1,4], dilations=[1,2]"), w=(3, 2, 1, 8)),
-    tuned("postpone_depth_to_space", "N,8,H,3", "d = DepthToSpace<blocksize=2>(x)  r = Relu(d)  y = Conv(r, w, b)", "Relu Conv DepthToSpace", ("=2>", '=2, mode="CRD">'), w=(3, 2, 1, 1), b=(3,)),
-    tuned("convolve_before_upsampling", "N,2,H,W", f"u = {NEAREST}(x, , s)  t = Resize<mode=\"linear\">(x, , s)  c = Concat<axis=1>(t, u)  y = Conv<pads=[1,1,1,1]>(c, w, b)", "Resize Conv DepthToSpace Slice Conv Add", ('"floor"', '"ceil"'), {"s": f32([1, 1, 3, 3])}, s=DOUBLE, w=(3, 4, 3, 3), b=(3,), sizes=(1, 3)),
-    tuned("convolve_before_upsampling", "N,2,3,W", "u = Resize(x, , s)  y = Conv(u, w)", "Conv Resize", ("Resize", 'Resize<mode="linear">'), s=DOUBLE, w=(3, 2, 1, 1)),
-    tuned("convolve_by_winograd", "N,128,15,16", "y = Conv<pads=[1,0,1,2]>(x, w, b)", WINOGRAD, ("Conv<", "Conv<strides=[2,2], "), w=weight(128, 128, 3, 3), b=(128,), sizes=(2,)),
-    tuned("convolve_by_large_winograd", "N,192,15,16", "y = Conv<pads=[1,1,1,1]>(x, w)", WINOGRAD, {"w": weight(64, 192, 3, 3)}, w=weight(192, 192, 3, 3), sizes=(1,)),
-    tuned("merge_depth_to_space", "N,72,H,2", "d = DepthToSpace<blocksize=2>(x)  y = DepthToSpace<blocksize=3>(d)", "Gather DepthToSpace", ("=3>", '=3, mode="CRD">')),
-    tuned("spread_whole_pixels", "N,2,3,2", "c = Conv(x, w)  r = Relu(c)  y = DepthToSpace<blocksize=2>(r)", "Conv Relu Transpose Reshape Transpose Reshape Transpose", ("=2>", '=2, mode="CRD">'), {"w": (8, 2, 1, 1)}, w=(32, 2, 1, 1)),
-    tuned("pool_before_convolution", "N,2,H,3", "c = Conv(x, w, b)  y = GlobalAveragePool(c)", "GlobalAveragePool Conv", ("Conv(", "Conv<pads=[1,0,0,0]>("), {"w": (8, 2, 1, 3)}, w=(8, 2, 1, 1), b=(8,)),
-    tuned("gate_the_weights", "N,2,5,3", f"c = Conv(x, w, b)  {GATE}  y = Mul(c, g)", "GlobalAveragePool Conv Sigmoid Squeeze Mul Reshape MatMul Mul Add Reshape", ("GlobalAveragePool", "Tanh"), w=(8, 2, 1, 1), b=(8,)),
-    tuned("convolve_addends_apart", "N,2,4,6", PYRAMID, "GlobalAveragePool Conv Sigmoid Squeeze Mul Conv MatMul Reshape Pad " + "Slice " * 9 + "Concat Reshape MatMul Reshape Conv DepthToSpace Slice Add", ('"floor"', '"ceil"'), ("pads=[1,1,1,1]", "pads=[1,1,1,0]"), **PYRAMID_WEIGHTS),
-    tuned("convolve_in_strips", "N,16,5,8", "y = Conv<pads=[1,2,0,1], strides=[2,1]>(x, w, b)", "Conv Transpose Reshape Slice Transpose", ("[2,1]", "[2,2]"), {"w": (9, 16, 2, 3), "b": (9,)}, w=(3, 16, 2, 3), b=(3,)),
-    tuned("multiply_lone_pixels", "N,4", "u = Unsqueeze(x, axes)  c = Conv(u, w, b)  y = Flatten(c)", "Gemm", ("Conv(", "Conv<pads=[1,0,0,0]>("), axes=[2, 3], w=(2, 4, 1, 1), b=(2,)),
-    tuned("add_in_convolution", "N,2,H,W", "a = Conv(x, w)  r = Relu(a)  c = Conv<pads=[1,1,1,1]>(r, v)  y = Add(c, r)", "Conv Relu FusedConv", ("Relu", "Softmax"), ("y = Add(c, r)", "g = GlobalAveragePool(r)  p = Relu(g)  y = Add(c, p)"), w=(16, 2, 1, 1), v=(16, 16, 3, 3)),
-    tuned("multiply_by_convolution", "N,S,96", "p = MatMul(x, w)  a = Add(p, b)  r = Relu(a)  y = MatMul(r, v)", "Shape ReduceProd Max Concat Reshape Transpose Conv Relu Conv Transpose Shape Reshape", {"w": weight(96, 8), "b": (8,), "v": weight(8, 96)}, w=weight(96, 384), b=(384,), v=weight(384, 96), sizes=(1, 3)),
-    tuned("multiply_by_convolution", "N,96", "y = Gemm<transB=1>(x, w, b)", "Shape Max Concat Reshape Transpose Conv Transpose Reshape", ("transB=1", "transB=1, alpha=2.0"), w=weight(384, 96), b=(384,)),
-    tuned("attend_in_blocks", "N,S,8", "y = Attention<q_num_heads=2, kv_num_heads=2>(x, x, x)", "MultiHeadAttention", ("Attention<", "Attention<is_causal=1, "), opset=23),
-    tuned("keep_additions_apart", "N,4", "t = Tanh(x)  a = Add(x, t)  y = LayerNormalization(a, g)", "Tanh Sum LayerNormalization", ("LayerNormalization(a, g)", "Softmax(a)"), g=(4,)),
+    tuned(
+        "hoist_slice", "N,S,4",
+        TOKENS,
+        "Slice MatMul Add LayerNormalization Squeeze",
+        ("LayerNormalization(a, b)", "Softmax<axis=1>(a)"),
+        rank=2, **TOKEN_WEIGHTS,
+    ),
+    tuned(
+        "lift_convolution", "N,4,S",
+        SEQUENCES,
+        "Unsqueeze Conv LeakyRelu Mul Conv Squeeze",
+        ("Conv(s, v)", "Conv(s, w)"),
+        w=(4, 4, 2), v=(2, 4, 1), sizes=(2, 5),
+    ),
+    tuned(
+        "sink_squeeze", "N,4,S",
+        SEQUENCES,
+        "Unsqueeze Conv LeakyRelu Mul Conv Squeeze",
+        ("r = LeakyRelu(a)  s = Mul(r, x)", "s = Softmax(a)"),
+        w=(4, 4, 2), v=(2, 4, 1),
+    ),
+    tuned(
+        "convolve_by_phase", "N,3,H,W",
+        "y = ConvTranspose<strides=[2,2], pads=[1,0,1,1], output_padding=[1,0]>(x, w, b)",
+        "Conv DepthToSpace Slice",
+        ("strides=[2,2]", "strides=[2,3]"),
+        w=(3, 2, 4, 3), b=(2,), sizes=(1, 3),
+    ),
+    tuned(
+        "convolve_by_phase", "N,3,1,W",
+        "y = ConvTranspose<strides=[1,4], pads=[0,2,0,2]>(x, w)",
+        "Conv Transpose Shape Gather Mul Shape Unsqueeze Concat Reshape Slice Transpose",
+        ("strides=[1,4]", "strides=[1,4], dilations=[1,2]"),
+        w=(3, 2, 1, 8),
+    ),
+    tuned(
+        "postpone_depth_to_space", "N,8,H,3",
+        """
+            d = DepthToSpace<blocksize=2>(x)
+            r = Relu(d)
+            y = Conv(r, w, b)""",
+        "Relu Conv DepthToSpace",
+        ("=2>", '=2, mode="CRD">'),
+        w=(3, 2, 1, 1), b=(3,),
+    ),
+    tuned(
+        "convolve_before_upsampling", "N,2,H,W",
+        f"""
+            u = {NEAREST}(x, , s)  t = Resize<mode="linear">(x, , s)
+            c = Concat<axis=1>(t, u)  y = Conv<pads=[1,1,1,1]>(c, w, b)""",
+        "Resize Conv DepthToSpace Slice Conv Add",
+        ('"floor"', '"ceil"'),
+        {"s": f32([1, 1, 3, 3])},
+        s=DOUBLE, w=(3, 4, 3, 3), b=(3,), sizes=(1, 3),
+    ),
+    tuned(
+        "convolve_before_upsampling", "N,2,3,W",
+        "u = Resize(x, , s)  y = Conv(u, w)",
+        "Conv Resize",
+        ("Resize", 'Resize<mode="linear">'),
+        s=DOUBLE, w=(3, 2, 1, 1),
+    ),
+    tuned(
+        "convolve_by_winograd", "N,128,15,16",
+        "y = Conv<pads=[1,0,1,2]>(x, w, b)",
+        WINOGRAD,
+        ("Conv<", "Conv<strides=[2,2], "),
+        w=weight(128, 128, 3, 3), b=(128,), sizes=(2,),
+    ),
+    tuned(
+        "convolve_by_large_winograd", "N,192,15,16",
+        "y = Conv<pads=[1,1,1,1]>(x, w)",
+        WINOGRAD,
+        {"w": weight(64, 192, 3, 3)},
+        w=weight(192, 192, 3, 3), sizes=(1,),
+    ),
+    tuned(
+        "merge_depth_to_space", "N,72,H,2",
+        "d = DepthToSpace<blocksize=2>(x)  y = DepthToSpace<blocksize=3>(d)",
+        "Gather DepthToSpace",
+        ("=3>", '=3, mode="CRD">'),
+    ),
+    tuned(
+        "spread_whole_pixels", "N,2,3,2",
+        """
+            c = Conv(x, w)
+            r = Relu(c)
+            y = DepthToSpace<blocksize=2>(r)""",
+        "Conv Relu Transpose Reshape Transpose Reshape Transpose",
+        ("=2>", '=2, mode="CRD">'),
+        {"w": (8, 2, 1, 1)},
+        w=(32, 2, 1, 1),
+    ),
+    tuned(
+        "pool_before_convolution", "N,2,H,3",
+        "c = Conv(x, w, b)  y = GlobalAveragePool(c)",
+        "GlobalAveragePool Conv",
+        ("Conv(", "Conv<pads=[1,0,0,0]>("),
+        {"w": (8, 2, 1, 3)},
+        w=(8, 2, 1, 1), b=(8,),
+    ),
+    tuned(
+        "gate_the_weights", "N,2,5,3",
+        f"""
+            c = Conv(x, w, b)
+            {GATE}
+            y = Mul(c, g)""",
+        "GlobalAveragePool Conv Sigmoid Squeeze Mul Reshape MatMul Mul Add Reshape",
+        ("GlobalAveragePool", "Tanh"),
+        w=(8, 2, 1, 1), b=(8,),
+    ),
+    tuned(
+        "convolve_addends_apart", "N,2,4,6",
+        PYRAMID,
+        "GlobalAveragePool Conv Sigmoid Squeeze Mul Conv MatMul Reshape Pad "
+        + "Slice " * 9
+        + "Concat Reshape MatMul Reshape Conv DepthToSpace Slice Add",
+        ('"floor"', '"ceil"'),
+        ("pads=[1,1,1,1]", "pads=[1,1,1,0]"),
+        **PYRAMID_WEIGHTS,
+    ),
+    tuned(
+        "convolve_in_strips", "N,16,5,8",
+        "y = Conv<pads=[1,2,0,1], strides=[2,1]>(x, w, b)",
+        "Conv Transpose Reshape Slice Transpose",
+        ("[2,1]", "[2,2]"),
+        {"w": (9, 16, 2, 3), "b": (9,)},
+        w=(3, 16, 2, 3), b=(3,),
+    ),
+    tuned(
+        "multiply_lone_pixels", "N,4",
+        """
+            u = Unsqueeze(x, axes)
+            c = Conv(u, w, b)
+            y = Flatten(c)""",
+        "Gemm",
+        ("Conv(", "Conv<pads=[1,0,0,0]>("),
+        axes=[2, 3], w=(2, 4, 1, 1), b=(2,),
+    ),
+    tuned(
+        "add_in_convolution", "N,2,H,W",
+        """
+            a = Conv(x, w)  r = Relu(a)
+            c = Conv<pads=[1,1,1,1]>(r, v)  y = Add(c, r)""",
+        "Conv Relu FusedConv",
+        ("Relu", "Softmax"),
+        ("y = Add(c, r)", "g = GlobalAveragePool(r)  p = Relu(g)  y = Add(c, p)"),
+        w=(16, 2, 1, 1), v=(16, 16, 3, 3),
+    ),
+    tuned(
+        "multiply_by_convolution", "N,S,96",
+        """
+            p = MatMul(x, w)  a = Add(p, b)
+            r = Relu(a)  y = MatMul(r, v)""",
+        "Shape ReduceProd Max Concat Reshape Transpose Conv Relu Conv Transpose Shape Reshape",
+        {"w": weight(96, 8), "b": (8,), "v": weight(8, 96)},
+        w=weight(96, 384), b=(384,), v=weight(384, 96), sizes=(1, 3),
+    ),
+    tuned(
+        "multiply_by_convolution", "N,96",
+        "y = Gemm<transB=1>(x, w, b)",
+        "Shape Max Concat Reshape Transpose Conv Transpose Reshape",
+        ("transB=1", "transB=1, alpha=2.0"),
+        w=weight(384, 96), b=(384,),
+    ),
+    tuned(
+        "attend_in_blocks", "N,S,8",
+        "y = Attention<q_num_heads=2, kv_num_heads=2>(x, x, x)",
+        "MultiHeadAttention",
+        ("Attention<", "Attention<is_causal=1, "),
+        opset=23,
+    ),
+    tuned(
+        "keep_additions_apart", "N,4",
+        """
+            t = Tanh(x)
+            a = Add(x, t)
+            y = LayerNormalization(a, g)""",
+        "Tanh Sum LayerNormalization",
+        ("LayerNormalization(a, g)", "Softmax(a)"),
+        g=(4,),
+    ),
     tuned("square_by_multiplying", "N,4", "y = Pow(x, k)", "Mul", {"k": f32(4)}, k=f32(2)),
-    tuned("spell_out_softplus", "N,4", "m = Mul(x, k)  y = Mish(m)", "Mul Abs Neg Exp Add Sub Add Relu Log Add Add Tanh Mul", ("Mish", "Erf"), k=f32(100), opset=18),
-    tuned("activate_in_blocks", "N,16,2,W", "s = Div(x, k)  a = LeakyRelu(s)  y = Conv(a, w)", "Conv LeakyRelu Conv", ("Conv(a, w)", "Max(a, k)"), k=f32(3), w=(2, 16, 1, 1)),
-    tuned("enter_blocks_once", "N,16,2,4", "s = Slice(x, one, three, three)  c = Conv(s, w)  y = Add(c, s)", "Slice Conv Conv Add", ("Add(c, s)", "Max(c, s)"), one=[1], three=[3], w=(16, 16, 1, 1)),
-    tuned("pad_channels", "N,4,H,3", "a = Conv(x, w, b)  d = Conv<group=6, pads=[1,1,1,1]>(a, e)  g = GlobalAveragePool(d)  h = Sigmoid(g)  m = Mul(d, h)  y = Conv(m, v)", "Conv Conv GlobalAveragePool Sigmoid Mul Conv", ("a = Conv(x, w, b)", "p = Conv(x, w, b)  a = Softmax<axis=1>(p)"), w=(6, 4, 1, 1), b=(6,), e=(6, 1, 3, 3), v=(16, 6, 1, 1)),
+    tuned(
+        "spell_out_softplus", "N,4",
+        "m = Mul(x, k)  y = Mish(m)",
+        "Mul Abs Neg Exp Add Sub Add Relu Log Add Add Tanh Mul",
+        ("Mish", "Erf"),
+        k=f32(100), opset=18,
+    ),
+    tuned(
+        "activate_in_blocks", "N,16,2,W",
+        """
+            s = Div(x, k)
+            a = LeakyRelu(s)
+            y = Conv(a, w)""",
+        "Conv LeakyRelu Conv",
+        ("Conv(a, w)", "Max(a, k)"),
+        k=f32(3), w=(2, 16, 1, 1),
+    ),
+    tuned(
+        "enter_blocks_once", "N,16,2,4",
+        """
+            s = Slice(x, one, three, three)
+            c = Conv(s, w)
+            y = Add(c, s)""",
+        "Slice Conv Conv Add",
+        ("Add(c, s)", "Max(c, s)"),
+        one=[1], three=[3], w=(16, 16, 1, 1),
+    ),
+    tuned(
+        "pad_channels", "N,4,H,3",
+        """
+            a = Conv(x, w, b)  d = Conv<group=6, pads=[1,1,1,1]>(a, e)
+            g = GlobalAveragePool(d)  h = Sigmoid(g)
+            m = Mul(d, h)  y = Conv(m, v)""",
+        "Conv Conv GlobalAveragePool Sigmoid Mul Conv",
+        ("a = Conv(x, w, b)", "p = Conv(x, w, b)  a = Softmax<axis=1>(p)"),
+        w=(6, 4, 1, 1), b=(6,), e=(6, 1, 3, 3), v=(16, 6, 1, 1),
+    ),
 ]  # fmt: skip
 
 test_rule = check_examples(EXAMPLES)

@@ -30,13 +30,44 @@ SOFTMAX = of_x("e = Exp(x)  t = ReduceSum(e, i)  y = Div(e, t)")
 
 EXAMPLES = [
     example("fuse_gelu", GELU, "Gelu", OTHER, {"opset": 19}, {"root": np.float32(1.41)}, opset=20, **C),
-    example("fuse_tanh_gelu", of_x("p = Pow(x, three)  q = Mul(p, k)  r = Add(q, x)  v = Mul(s, r)  t = Tanh(v)  g = Add(t, one)  m = Mul(x, g)  y = Mul(half, m)"), "Gelu", OTHER, {"k": np.float32(0.04)}, opset=20, **C),
-    example("fuse_gated_hard_sigmoid", of_x("p = Add(x, three)  g = Clip(p, zero, six)  m = Mul(x, g)  y = Div(m, six)"), "HardSigmoid Mul", OTHER, ("zero, six", "zero, three"), opset=12, **C),
+    example(
+        "fuse_tanh_gelu",
+        of_x("""
+            p = Pow(x, three)  q = Mul(p, k)
+            r = Add(q, x)  v = Mul(s, r)
+            t = Tanh(v)  g = Add(t, one)
+            m = Mul(x, g)  y = Mul(half, m)"""),
+        "Gelu",
+        OTHER,
+        {"k": np.float32(0.04)},
+        opset=20, **C,
+    ),
+    example(
+        "fuse_gated_hard_sigmoid",
+        of_x("""
+            p = Add(x, three)  g = Clip(p, zero, six)
+            m = Mul(x, g)  y = Div(m, six)"""),
+        "HardSigmoid Mul",
+        OTHER,
+        ("zero, six", "zero, three"),
+        opset=12, **C,
+    ),
     example("fuse_hard_sigmoid", of_x("m = Mul(x, a)  p = Add(m, half)  y = Clip(p, zero, one)"), "HardSigmoid", ("zero, one", "zero"), {"a": (4,)}, **C),
     example("fuse_hard_swish", of_x("g = HardSigmoid<alpha=0.16666667>(x)  y = Mul(x, g)"), "HardSwish", OTHER, ("<alpha=0.16666667>", ""), {"opset": 13}),
     example("fuse_softplus", of_x("e = Exp(x)  p = Add(e, one)  y = Log(p)"), "Softplus", ("e, one", "e, three"), **C),
     example("fuse_mish", of_x("p = Softplus(x)  g = Tanh(p)  y = Mul(x, g)"), "Mish", OTHER, {"opset": 17}, opset=18),
-    example("fuse_celu", of_x("d = Div(x, a)  e = Elu(d)  y = Mul(e, a)"), "Celu", ("Mul(e, a)", "Mul(e, half)"), {"a": np.float32(-2)}, ("Elu(", "Elu<alpha=2.0>("), **C),
+    example(
+        "fuse_celu",
+        of_x("""
+            d = Div(x, a)
+            e = Elu(d)
+            y = Mul(e, a)"""),
+        "Celu",
+        ("Mul(e, a)", "Mul(e, half)"),
+        {"a": np.float32(-2)},
+        ("Elu(", "Elu<alpha=2.0>("),
+        **C,
+    ),
     example("fuse_leaky_relu", of_x("m = Mul(x, a)  y = Max(m, x)"), "LeakyRelu", ("x, a)", "x, three)"), **C),
     example("fuse_softmax", SOFTMAX, "Softmax", {"i": [1, 2]}, ("Div(e, t)", "Div(u, t)"), i=[1]),
     example("fuse_softmax", SOFTMAX.replace("(e, i)", "<axes=[1,2]>(e)"), "Softmax", ("[1,2]", "[1]"), opset=11),

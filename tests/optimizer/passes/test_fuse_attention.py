@@ -43,10 +43,32 @@ EXAMPLES = [
     example("fuse_attention_scores", attention(), "Attention", ("Softmax(", "Softmax<axis=2>("), {"root": f32(-2)}, {"opset": 22}, {"equal": ""}, **C),
     example("fuse_attention_scores", PADDED.replace(GUARD, "w = Softmax(m)"), "Where Shape Gather Expand Attention", {"lowest": f32(-np.inf)}, **C),
     example("remove_nan_guard", PADDED, "Transpose MatMul Div Where Add Softmax MatMul", {"lowest": f32(-np.inf)}, **C | {"opset": 18}),
-    example("spell_einsum_as_product", attention().replace("t = Transpose<perm=[0,1,3,2]>(k)  s = MatMul(q, t)", 's = Einsum<equation="bhid,bhjd->bhij">(q, k)'), "Attention", ("bhij", "bhji"), **C),
+    example(
+        "spell_einsum_as_product",
+        attention().replace(
+            "t = Transpose<perm=[0,1,3,2]>(k)  s = MatMul(q, t)", 's = Einsum<equation="bhid,bhjd->bhij">(q, k)'
+        ),
+        "Attention",
+        ("bhij", "bhji"),
+        **C,
+    ),
     example("join_heads", HEADS, "Attention", ("t = Transpose<perm=[0,2,1,3]>(o)", "t = Transpose<perm=[0,2,3,1]>(o)"), **C),
-    example("share_key_heads", GROUPED, "Attention", {"axis": [1], "copies": [1, 2, 1, 1, 1]}, opset=23, equal="N", axis=[2], copies=[1, 1, 2, 1, 1], all=[0, 4, 3, 4]),
-    example("fuse_rotary_embedding", ROTARY, "Concat Cos Sin Reshape Reshape Slice Slice Shape Shape Concat Expand Expand RotaryEmbedding", ("(angles, angles)", "(angles, others)"), ("(n, a)", "(n, b)"), {"equal": ""}, opset=23, equal="S"),
+    example(
+        "share_key_heads",
+        GROUPED,
+        "Attention",
+        {"axis": [1], "copies": [1, 2, 1, 1, 1]},
+        opset=23, equal="N", axis=[2], copies=[1, 1, 2, 1, 1], all=[0, 4, 3, 4],
+    ),
+    example(
+        "fuse_rotary_embedding",
+        ROTARY,
+        "Concat Cos Sin Reshape Reshape Slice Slice Shape Shape Concat Expand Expand RotaryEmbedding",
+        ("(angles, angles)", "(angles, others)"),
+        ("(n, a)", "(n, b)"),
+        {"equal": ""},
+        opset=23, equal="S",
+    ),
     example("fuse_rotation_of_halves", HALVES, "Reshape Reshape Reshape RotaryEmbedding Reshape", ("Sub(ac, bs)", "Sub(bs, ac)"), opset=23),
 ]  # fmt: skip
 
@@ -83,7 +105,10 @@ COUNT = "z = Shape(q)  l = Gather(z, i2)  r = Range(i0, l, i1)  rows = Unsqueeze
             True,
         ),
         (
-            "z = Shape<start=2, end=3>(q)  n = Concat<axis=0>(z, z)  e = Expand(one, n)  l = Trilu<upper=0>(e)  c = Equal(l, zero)  b = Where(c, lowest, zero)  m = Add(d, b)",
+            """z = Shape<start=2, end=3>(q)  n = Concat<axis=0>(z, z)
+            e = Expand(one, n)  l = Trilu<upper=0>(e)
+            c = Equal(l, zero)  b = Where(c, lowest, zero)
+            m = Add(d, b)""",
             "S",
             True,
         ),

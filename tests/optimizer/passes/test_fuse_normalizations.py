@@ -16,10 +16,51 @@ def of_x(nodes, shape="N,3,4"):
 LAYER_NORM = of_x(f"{STATISTICS}  n = Div(d, r)  s = Mul(n, g)  y = Add(s, b)")
 
 EXAMPLES = [
-    example("fuse_layer_normalization", LAYER_NORM, "LayerNormalization", ("axes=[2]", "axes=[1]"), ("Div(d, r)", "Div(x, r)"), {"two": f32(4)}, {"opset": 16}, **C),
-    example("fuse_rms_normalization", of_x("q = Mul(x, x)  v = ReduceMean(q, i)  e = Add(v, eps)  r = Sqrt(e)  n = Reciprocal(r)  s = Mul(x, n)  y = Mul(g, s)"), "RMSNormalization", {"opset": 22}, {"eps": (4,)}, opset=23, i=[-1], **C),
-    example("fuse_group_normalization", of_x("a = Reshape(x, s)  n = InstanceNormalization(a, w, w)  t = Shape(x)  r = Reshape(n, t)  y = Mul(r, k)", "N,4,3"), "GroupNormalization", {"opset": 20}, {"s": [0, 3, -1], "w": (3,)}, opset=21, s=[0, 2, -1], w=(2,), k=(4, 1)),
-    example("fuse_l2_normalization", of_x("h = Add(x, offset)  n = ReduceL2<axes=[2]>(h)  c = Clip(n, floor)  s = Shape(h)  e = Expand(c, s)  y = Div(h, e)"), "Add LpNormalization", {"floor": f32(0.5)}, {"offset": f32(1e-14)}, ("axes=[2]", "axes=[1,2]"), floor=f32(1e-12), offset=f32(0.1)),
+    example(
+        "fuse_layer_normalization",
+        LAYER_NORM,
+        "LayerNormalization",
+        ("axes=[2]", "axes=[1]"),
+        ("Div(d, r)", "Div(x, r)"),
+        {"two": f32(4)},
+        {"opset": 16},
+        **C,
+    ),
+    example(
+        "fuse_rms_normalization",
+        of_x("""
+            q = Mul(x, x)  v = ReduceMean(q, i)
+            e = Add(v, eps)  r = Sqrt(e)
+            n = Reciprocal(r)  s = Mul(x, n)
+            y = Mul(g, s)"""),
+        "RMSNormalization",
+        {"opset": 22},
+        {"eps": (4,)},
+        opset=23, i=[-1], **C,
+    ),
+    example(
+        "fuse_group_normalization",
+        of_x("""
+            a = Reshape(x, s)  n = InstanceNormalization(a, w, w)
+            t = Shape(x)  r = Reshape(n, t)
+            y = Mul(r, k)""", "N,4,3"),
+        "GroupNormalization",
+        {"opset": 20},
+        {"s": [0, 3, -1], "w": (3,)},
+        opset=21, s=[0, 2, -1], w=(2,), k=(4, 1),
+    ),
+    example(
+        "fuse_l2_normalization",
+        of_x("""
+            h = Add(x, offset)  n = ReduceL2<axes=[2]>(h)
+            c = Clip(n, floor)  s = Shape(h)
+            e = Expand(c, s)  y = Div(h, e)"""),
+        "Add LpNormalization",
+        {"floor": f32(0.5)},
+        {"offset": f32(1e-14)},
+        ("axes=[2]", "axes=[1,2]"),
+        floor=f32(1e-12), offset=f32(0.1),
+    ),
     example("fuse_l2_norm", of_x("q = Pow(x, two)  t = ReduceSum(q, i)  r = Sqrt(t)  y = Div(x, r)"), "ReduceL2 Div", {"two": f32(4)}, i=[1], **C),
 ]  # fmt: skip
 

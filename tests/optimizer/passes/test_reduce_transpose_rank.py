@@ -5,7 +5,14 @@ WINDOWS = "(float[N,4,6,2] x) => (float[?,?,?] y) { a = Reshape(x, s)  b = Trans
 SHAPES = {"s": [-1, 2, 2, 2, 3, 2], "t": [-1, 6, 2]}
 
 EXAMPLES = [
-    example("merge_neighbouring_axes", WINDOWS, "Reshape Transpose Reshape", ("0,1,3,2,4,5", "1,0,3,2,5,4"), ("y = Reshape(b, t)", "c = Softmax(b)  y = Reshape(c, t)"), **SHAPES),
+    example(
+        "merge_neighbouring_axes",
+        WINDOWS,
+        "Reshape Transpose Reshape",
+        ("0,1,3,2,4,5", "1,0,3,2,5,4"),
+        ("y = Reshape(b, t)", "c = Softmax(b)  y = Reshape(c, t)"),
+        **SHAPES,
+    ),
 ]  # fmt: skip
 
 test_rule = check_examples(EXAMPLES)

@@ -16,7 +16,14 @@ EXAMPLES = [
     example("remove_cast", around("b = Cast<to=1>(x)  a = Cast<to=1>(b)"), "Tanh", ("b = Cast<to=1>", "b = Cast<to=6>")),
     example("remove_cast", around("b = CastLike(k, x)  a = Max(x, b)"), "Max Tanh", ("CastLike(k, x)", "Cast<to=1>(k)"), k=np.int64(2)),
     example("remove_same_shape", around("a = Reshape(x, s)"), "Tanh", {"s": [3, -1]}, s=[0, 3]),
-    example("remove_same_shape", around("a = Slice(x, b, e, i, s)"), "Tanh", {"b": [-1], "e": [-(2**62)], "s": [-1]}, {"e": [4]}, b=[0], e=[2**62], i=[0], s=[1]),
+    example(
+        "remove_same_shape",
+        around("a = Slice(x, b, e, i, s)"),
+        "Tanh",
+        {"b": [-1], "e": [-(2**62)], "s": [-1]},
+        {"e": [4]},
+        b=[0], e=[2**62], i=[0], s=[1],
+    ),
     example("remove_identity_transpose", around("a = Transpose<perm=[0,1]>(x)"), "Tanh", ("<perm=[0,1]>", "")),
     example("remove_zero_pad", around("a = Pad(x, p)"), "Tanh", {"p": [0, 1, 0, -1]}, p=[0, 0, 0, 0]),
     example("remove_gather_of_all", around("a = Gather<axis=1>(x, i)"), "Tanh", {"i": [0, 2, 1]}, i=[0, 1, 2]),
@@ -29,7 +36,15 @@ EXAMPLES = [
     example("remove_decided_where", around("n = Neg(x)  a = Where(k, x, n)"), "Tanh", {"k": [True, False, True]}, k=[True, True, True]),
     example("remove_negated_condition", around("l = Less(x, k)  c = Not(l)  a = Where(c, x, k)"), "Less Where Tanh", ("Not(l)", "Xor(l, l)"), k=f32(0.5)),
     example("remove_double_negation", around("n = Neg(x)  a = Neg(n)"), "Tanh", ("n = Neg", "n = Abs")),
-    example("remove_negated_comparison", "(int64[N] x, int64[N] u) => (bool[N] y) { l = Less(x, u)  y = Not(l) }", "GreaterOrEqual", ("int64", "float"), {"opset": 11}),
+    example(
+        "remove_negated_comparison",
+        """(int64[N] x, int64[N] u) => (bool[N] y) {
+            l = Less(x, u)
+            y = Not(l) }""",
+        "GreaterOrEqual",
+        ("int64", "float"),
+        {"opset": 11},
+    ),
     example("remove_repetition", around("f = Floor(x)  a = Ceil(f)"), "Floor Tanh", ("Floor", "Abs")),
     example("remove_needless_expansion", around("s = Shape(x)  e = Expand(k, s)  a = Max(e, x)"), "Max Tanh", ("Max(e, x)", "Max(e, k)"), k=(3,)),
     example("postpone_expansion", around("e = Expand(x, s)  a = Neg(e)", "N,1"), "Neg Tanh Expand", ("Neg(e)", "Max(e, k)"), s=[1, 3], k=(3,)),

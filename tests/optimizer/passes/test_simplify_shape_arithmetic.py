@@ -12,10 +12,46 @@ GRID = """(float[N,M] x) => (float[?,?] y) {
     a = Unsqueeze(rows, two)  b = Unsqueeze(columns, two)  grid = Concat<axis=2>(a, b)  g = GatherND(x, grid)  y = Neg(g) }"""
 
 EXAMPLES = [
-    example("make_reshape_target_constant", f"(float[N,M,6] x) => (float[?,?,2,3] y) {{ {SIZES}  t = Concat<axis=0>(n, m, k)  y = Reshape(x, t) }}", "Reshape", ("(n, m, k)", "(m, n, k)"), k=[2, 3], **INDICES),
-    example("make_expand_target_constant", f"(float[N,M,1] x) => (float[?,?,?] y) {{ {SIZES}  t = Concat<axis=0>(n, m, k)  y = Expand(x, t) }}", "Expand", ("(n, m, k)", "(n, m, m)"), k=[4], **INDICES),
-    example("read_dimensions_at_their_source", "(float[N,3] x) => (int64[1] y) { a = Softmax(x)  b = Transpose(a)  s = Shape(b)  y = Gather(s, one) }", "Shape", ("s = Shape(b)  y = Gather(s, one)", "y = Shape<end=1>(x)"), **INDICES),
-    example("make_range_bounds_scalars", "(float[N,900] x) => (int64[?] y) { s = Shape<start=1>(x)  n = Abs(s)  y = Range(i0, n, i1) }", "Range", ("N,900", "N,M"), i0=np.int64(0), i1=np.int64(1)),
+    example(
+        "make_reshape_target_constant",
+        f"""(float[N,M,6] x) => (float[?,?,2,3] y) {{
+            {SIZES}
+            t = Concat<axis=0>(n, m, k)
+            y = Reshape(x, t) }}""",
+        "Reshape",
+        ("(n, m, k)", "(m, n, k)"),
+        k=[2, 3], **INDICES,
+    ),
+    example(
+        "make_expand_target_constant",
+        f"""(float[N,M,1] x) => (float[?,?,?] y) {{
+            {SIZES}
+            t = Concat<axis=0>(n, m, k)
+            y = Expand(x, t) }}""",
+        "Expand",
+        ("(n, m, k)", "(n, m, m)"),
+        k=[4], **INDICES,
+    ),
+    example(
+        "read_dimensions_at_their_source",
+        """(float[N,3] x) => (int64[1] y) {
+            a = Softmax(x)
+            b = Transpose(a)
+            s = Shape(b)  y = Gather(s, one) }""",
+        "Shape",
+        ("s = Shape(b)  y = Gather(s, one)", "y = Shape<end=1>(x)"),
+        **INDICES,
+    ),
+    example(
+        "make_range_bounds_scalars",
+        """(float[N,900] x) => (int64[?] y) {
+            s = Shape<start=1>(x)
+            n = Abs(s)
+            y = Range(i0, n, i1) }""",
+        "Range",
+        ("N,900", "N,M"),
+        i0=np.int64(0), i1=np.int64(1),
+    ),
     example("remove_gather_of_own_grid", GRID, "Neg", ("(a, b)", "(a, a)"), sizes=(2,), i0=np.int64(0), i1=np.int64(1), one=[1], two=[2]),
 ]  # fmt: skip
 

@@ -114,7 +114,13 @@ CASES = {
     },
     "batch norm": (7, X + "(float[N,4,3] y) <float[4] s = {1,2,3,4}> { y = BatchNormalization<spatial=1>(x, s, s, s, s) }"),
     "batch norm by position": (7, "(float[N,2,2] x) => (float[N,2,2] y) <float[2,2] s = {1,2,3,4}> { y = BatchNormalization<spatial=0>(x, s, s, s, s) }"),
-    "batch norm training": (9, "(float[2,2,3] x, float[2] m) => (float[2,2,3] y, float[2] a, float[2] b) <float[2] s = {1,2}, float[2] v = {3,4}> { n = Neg(m)  w = Abs(m)  y, a, b, c, d = BatchNormalization(x, s, v, n, w) }"),
+    "batch norm training": (
+        9,
+        """(float[2,2,3] x, float[2] m) => (float[2,2,3] y, float[2] a, float[2] b)
+        <float[2] s = {1,2}, float[2] v = {3,4}> {
+            n = Neg(m)  w = Abs(m)
+            y, a, b, c, d = BatchNormalization(x, s, v, n, w) }""",
+    ),
     "group norm": (18, X + "(float[N,4,3] y) <float[2] s = {1,2}, float[2] b = {3,4}> { y = GroupNormalization<num_groups=2>(x, s, b) }"),
     "group norm at run time": (18, "(float[N,6,3] x, float[2] s, float[2] b) => (float[N,6,3] y) { y = GroupNormalization<num_groups=2>(x, s, b) }"),
     "group norm double": (18, "(double[N,4,3] x) => (double[N,4,3] y) <double[2] s = {1,2}> { y = GroupNormalization<num_groups=2>(x, s, s) }"),
@@ -261,12 +267,21 @@ def test_a_function_can_be_upgraded_twice():
         (X + "(float[N,4,3] y) { y = Relu(x) }", 17, 13, "opset 13 is too low: the model has opset 17"),
         (X + "(float[N,4,3] y) { y = Relu(x) }", 17, 99, f"runs up to opset {NEWEST}"),
         (X + "(float[N,4,3] y) { y = Relu(x) }", 6, 13, "starts at opset 7"),
-        (X + "(float[N,4,3] y) { [noise] y = RandomNormalLike(x) }", 17, 22, "RandomNormalLike node 'noise' cannot be upgraded to opset 22: ONNX Runtime cannot run"),
+        (
+            X + "(float[N,4,3] y) { [noise] y = RandomNormalLike(x) }",
+            17, 22,
+            "RandomNormalLike node 'noise' cannot be upgraded to opset 22: ONNX Runtime cannot run",
+        ),
         (X + "(float[N,4,3] y) { y = Bernoulli(x) }", 17, 22, "cannot run Bernoulli on float"),
         (X + "(float[N,4,3] y) { y = Affine(x) }", 9, 13, "does not define the operator at opset 9"),
         ("(int32[2] x) => (int32[2] y) { y = Erf(x) }", 9, 13, "no longer takes int32"),
         (X + "(float[4] y) <float[4] s = {1,2,3,4}> { a, b, c, y, d = BatchNormalization(x, s, s, s, s) }", 9, 14, "saved mean"),
-        (X + '(float[?,?,?] y) <float[0] r = {}, float[3] s = {1,1,2}> { y = Resize<mode="linear", coordinate_transformation_mode="tf_half_pixel_for_nn">(x, r, s) }', 11, 13, "tf_half_pixel_for_nn"),
+        (
+            X + """(float[?,?,?] y) <float[0] r = {}, float[3] s = {1,1,2}> {
+                y = Resize<mode="linear", coordinate_transformation_mode="tf_half_pixel_for_nn">(x, r, s) }""",
+            11, 13,
+            "tf_half_pixel_for_nn",
+        ),
         (X + "(float[N,4,3] y) { y = Softmax<axis=5>(x) }", 11, 13, "names an axis"),
         (CASES["scan"][1].replace('""', "n").replace("(float[N,2] s,", "(int64[N] n, float[N,2] s,"), 8, 9, "sequence_lens"),
         (in_function("r = ReduceMax<axes: ints = @over>(v)", 13, "<over>"), 13, 18, "in function 'F' cannot be upgraded to opset 18: its 'axes'"),
