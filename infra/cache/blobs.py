@@ -1,4 +1,4 @@
-"""Blobs, as one piece of work sees them."""
+"""Read and write blobs under a lease."""
 
 import os
 import shutil
@@ -15,7 +15,7 @@ from zoosmith.infra.process.locks import locked
 
 
 class Lease:
-    """A scratch folder, and a hold on the cache: no blob used since the oldest lease began is evicted."""
+    """A scratch folder, and protection from eviction for every blob used since the oldest lease began."""
 
     def __init__(self, cache: Cache, folder: Path) -> None:
         self.cache = cache
@@ -26,7 +26,7 @@ class Lease:
     @classmethod
     @contextmanager
     def on(cls, cache: Cache) -> Iterator[Self]:
-        """The folder's time says when the lease began, and its lock that the holder is still alive."""
+        """The folder's mtime is the start of the lease. Its lock shows that the holder is alive."""
         with ExitStack() as stack:
             with locked(cache.folder, shared=True):
                 folder = Path(tempfile.mkdtemp(dir=cache.leases))
@@ -37,7 +37,7 @@ class Lease:
             yield lease
 
     def put(self, chunks: Iterable[bytes | memoryview]) -> str:
-        digest = self._keep(chunks)
+        digest = self._store_locally(chunks)
         if self.cache.shared and not self.cache.shared.stat(f"blobs/{digest}"):
             with open(self.cache.blobs / digest, "rb") as file:
                 self.cache.shared.write(f"blobs/{digest}", file)
@@ -49,10 +49,10 @@ class Lease:
         return self.cache.blobs / digest
 
     def has(self, digest: str) -> bool:
-        """Each blob is checked against its name before its first use."""
-        return digest in self._intact or self._is_here(digest) or self._download(digest)
+        """Each blob is checked against its digest before its first use."""
+        return digest in self._intact or self._is_local(digest) or self._download(digest)
 
-    def _is_here(self, digest: str) -> bool:
+    def _is_local(self, digest: str) -> bool:
         with suppress(FileNotFoundError):
             with locked(self.cache.folder, shared=True):
                 os.utime(self.cache.blobs / digest)
@@ -63,18 +63,22 @@ class Lease:
     def _download(self, digest: str) -> bool:
         shared = self.cache.shared
         with suppress(Changed):
-            if shared and (entry := shared.stat(f"blobs/{digest}")) and self._keep(shared.stream(entry)) != digest:
+            if (
+                shared
+                and (entry := shared.stat(f"blobs/{digest}"))
+                and self._store_locally(shared.stream(entry)) != digest
+            ):
                 shared.delete(entry.name)
         return digest in self._intact
 
-    def _keep(self, chunks: Iterable[bytes | memoryview]) -> str:
-        hashed, draft = Digest(), self.scratch / "blob"
-        with open(draft, "wb") as file:
+    def _store_locally(self, chunks: Iterable[bytes | memoryview]) -> str:
+        hashed, temporary = Digest(), self.scratch / "blob"
+        with open(temporary, "wb") as file:
             for chunk in chunks:
                 hashed.update(chunk)
                 self.added_bytes += file.write(chunk)
         digest = hashed.hexdigest()
         with locked(self.cache.folder, shared=True):
-            draft.replace(self.cache.blobs / digest)
+            temporary.replace(self.cache.blobs / digest)
         self._intact.add(digest)
         return digest

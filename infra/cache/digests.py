@@ -1,4 +1,4 @@
-"""Names for content."""
+"""Content hashes and cache keys."""
 
 import hashlib
 import json

@@ -1,4 +1,4 @@
-"""Keep the cache within its limit, without taking anything from under work that is going on."""
+"""Keep the cache within its size limit, without evicting entries that are in use."""
 
 import math
 import shutil
@@ -16,7 +16,7 @@ RECORD_DAYS = 90
 _SLACK = 0.05
 _FREE_BYTES, _FREE_SHARE = 2 * 10**9, 0.25
 
-_unswept: Counter[Path] = Counter()
+_added_since_prune: Counter[Path] = Counter()
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Usage:
 
 
 def usage(cache: Cache) -> list[Usage]:
-    """Of the folder, and then of the shared cache if there is one."""
+    """The usage of the local folder, then of the shared cache if there is one."""
     usages = []
     for store in filter(None, (Folder(str(cache.folder)), cache.shared)):
         blobs, records = _oldest_first(store)
@@ -37,10 +37,10 @@ def usage(cache: Cache) -> list[Usage]:
 
 
 def make_room(cache: Cache, limit: int, added_bytes: int) -> None:
-    """During a run. Pruning lists the whole folder, so it waits until this process has added enough to matter."""
-    _unswept[cache.folder] += added_bytes
-    if _unswept[cache.folder] > _SLACK * limit or _shortage(cache) > 0:
-        del _unswept[cache.folder]
+    """Prune during a run. That lists the whole folder, so it waits until this process has added enough bytes."""
+    _added_since_prune[cache.folder] += added_bytes
+    if _added_since_prune[cache.folder] > _SLACK * limit or _shortage(cache) > 0:
+        del _added_since_prune[cache.folder]
         _prune_folder(cache, limit)
 
 
@@ -59,7 +59,7 @@ def _prune_folder(cache: Cache, limit: int) -> None:
 def prune(cache: Cache, limit: int) -> None:
     _prune_folder(cache, limit)
     if cache.shared:
-        _evict(cache.shared, limit, math.inf)  # whoever is using a blob has a copy
+        _evict(cache.shared, limit, math.inf)  # a process that uses a blob has a local copy
 
 
 def _shortage(cache: Cache) -> float:
@@ -69,7 +69,7 @@ def _shortage(cache: Cache) -> float:
 
 
 def _evict(store: WritableStore, limit: int, in_use_since: float, shortage: float = 0) -> None:
-    """Records go last: they are small, and they are how an unchanged model is known without a download."""
+    """Records go last: they are small, and they identify an unchanged model without a download."""
     blobs, records = _oldest_first(store)
     blob_bytes, record_bytes = (sum(entry.size for entry in entries) for entries in (blobs, records))
     excess = max(blob_bytes + record_bytes - limit, min(shortage, blob_bytes))
@@ -78,7 +78,7 @@ def _evict(store: WritableStore, limit: int, in_use_since: float, shortage: floa
         if excess > 0 or (entry.modified < expired and entry.name.startswith("records/")):
             if entry.modified < in_use_since:
                 store.delete(entry.name)
-            excess -= entry.size  # what is in use goes next time, and nothing else has to go in its place
+            excess -= entry.size  # an entry in use is evicted next time, so nothing is evicted in its place
 
 
 def _oldest_first(store: WritableStore) -> tuple[list[Entry], list[Entry]]:

@@ -1,4 +1,4 @@
-"""Where the cache keeps what, and its records."""
+"""The cache's folders, and reading and writing its records."""
 
 import io
 import os
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
 
-_READS_AT_ONCE = 16
+_PARALLEL_READS = 16
 
 
 class Cache:
@@ -46,32 +46,32 @@ class Cache:
 
     def read(self, key: str) -> bytes | None:
         """None for a record that is absent or damaged."""
-        sealed = None
+        stored = None
         if self.shared:
-            sealed = self.shared.read(f"records/{key}")
+            stored = self.shared.read(f"records/{key}")
         else:
             with suppress(FileNotFoundError):
                 os.utime(self.records / key)
-                sealed = (self.records / key).read_bytes()
-        seal, _, content = (sealed or b"").partition(b"\n")
-        return content if seal == _seal(key, content) else None
+                stored = (self.records / key).read_bytes()
+        checksum, _, content = (stored or b"").partition(b"\n")
+        return content if checksum == _checksum(key, content) else None
 
     def map(self, look_up: Callable[[Item], Answer], items: Iterable[Item]) -> list[Answer]:
-        """For many look-ups, each of which is a request if the cache is shared."""
+        """Run many look-ups, in parallel if the cache is shared and each is a request."""
         if not self.shared:
             return list(map(look_up, items))
-        with ThreadPoolExecutor(_READS_AT_ONCE) as pool:
+        with ThreadPoolExecutor(_PARALLEL_READS) as pool:
             return list(pool.map(look_up, items))
 
     def write(self, key: str, content: bytes) -> None:
-        sealed = _seal(key, content) + b"\n" + content
+        stored = _checksum(key, content) + b"\n" + content
         if self.shared:
-            self.shared.write(f"records/{key}", io.BytesIO(sealed))
+            self.shared.write(f"records/{key}", io.BytesIO(stored))
         else:
-            draft = self.records / f"{key}.{secrets.token_hex(4)}"
-            draft.write_bytes(sealed)
-            draft.replace(self.records / key)
+            temporary = self.records / f"{key}.{secrets.token_hex(4)}"
+            temporary.write_bytes(stored)
+            temporary.replace(self.records / key)
 
 
-def _seal(key: str, content: bytes) -> bytes:
+def _checksum(key: str, content: bytes) -> bytes:
     return Digest(key.encode() + content).hexdigest().encode()

@@ -34,10 +34,10 @@ def changes(baseline: Result, baseline_run: Any, result: Result, run: Any) -> li
 def culprit(
     connection: sa.Connection, kind: Kind, baseline: Result | None, result: Result, run: Any
 ) -> tuple[str | None, str | None]:
-    """The pass and, if one stands out, its rule.
+    """The pass that caused a regression, and its rule if one can be identified.
 
-    Once one pass acts differently, those after it do too, through no fault of theirs. So the suspects are the passes
-    that were edited, added or skipped; failing those, it is the first whose effect differs.
+    A change in one pass also changes the effect of later passes. So the candidates are the passes
+    that were edited, added or skipped. If none of them differs, the first pass whose effect differs is blamed.
     """
     if baseline is None:
         return None, None
@@ -50,15 +50,15 @@ def culprit(
 
     fingerprints = connection.execute(sa.select(runs.c.fingerprints).filter_by(id=baseline.run_id)).scalar_one()
     in_one_only = {step.name for step in old} ^ {step.name for step in new}
-    suspects = in_one_only.union(_differing(fingerprints, run.fingerprints))
-    acted_differently = [name for name in losses if name in suspects and _effects(old, name) != _effects(new, name)]
+    candidates = in_one_only.union(_differing(fingerprints, run.fingerprints))
+    acted_differently = [name for name in losses if name in candidates and _effects(old, name) != _effects(new, name)]
     blamed = max(acted_differently, key=losses.__getitem__, default=None)
     if blamed is None:
         in_both = ([step for step in steps if step.name not in in_one_only] for steps in (old, new))
         blamed = next((now.name for then, now in zip(*in_both) if _effect(then) != _effect(now)), None)
-    edited = [name for name in losses if name in suspects]
+    edited = [name for name in losses if name in candidates]
     if blamed is None and len(edited) == 1:
-        blamed = edited[0]  # it can make other nodes without making another number of them
+        blamed = edited[0]  # it can change the nodes without changing their count
     return blamed, blamed and _rule(connection, blamed, baseline, result)
 
 
@@ -89,7 +89,7 @@ def _losses(kind: Kind, old: Sequence[Any], new: Sequence[Any]) -> dict[str, flo
 
 
 def _rule(connection: sa.Connection, pass_name: str, baseline: Result, result: Result) -> str | None:
-    """The one whose number of rewrites moved most."""
+    """The rule whose rewrite count changed most."""
     moved: Counter[str] = Counter()
     for sign, side in ((-1, baseline), (1, result)):
         for row in connection.execute(rule_runs.select().filter_by(result_id=side.id, pass_name=pass_name)):

@@ -1,4 +1,4 @@
-"""Connections and transactions, on SQLite or PostgreSQL. A database that is briefly away is waited for."""
+"""Connections and transactions, on SQLite or PostgreSQL. Transient errors are retried."""
 
 import sqlite3
 import time
@@ -18,14 +18,14 @@ from zoosmith.infra.redaction import redact
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_PASSING_REFUSALS = ("the database system is", "too many", "connection slots", "terminating connection")
+_TRANSIENT_ERRORS = ("the database system is", "too many", "connection slots", "terminating connection")
 
 
 @dataclass(frozen=True)
 class Database:
     engine: sa.Engine
     patience: float
-    """For how many seconds each transaction waits for the database."""
+    """How many seconds a transaction is retried while the database is unavailable."""
 
     def impatient(self) -> "Database":
         return Database(self.engine, patience=0)
@@ -38,7 +38,7 @@ class Database:
                 with self.engine.connect() as connection, connection.execution_options(writing=writing).begin():
                     return work(connection)
             except sa.exc.DBAPIError as error:
-                if not _will_pass(error) or time.monotonic() > deadline:
+                if not _is_transient(error) or time.monotonic() > deadline:
                     raise DatabaseUnavailable(self._explain(error)) from None
             time.sleep(pause)
             pause = min(2 * pause, 2.0)
@@ -73,7 +73,7 @@ def reads(work: Callable[Concatenate[sa.Connection, P], T]) -> Callable[Concaten
 
 
 def writes(work: Callable[Concatenate[sa.Connection, P], T]) -> Callable[Concatenate[Database, P], T]:
-    """Writers take turns, on both engines: each reads what all before it wrote. The work must be safe to repeat."""
+    """Write transactions are serialized on both engines. `work` must be idempotent."""
     return _transactional(work, writing=True)
 
 
@@ -85,7 +85,7 @@ def _engine(text: str) -> sa.Engine:
     backend = url.get_backend_name()
     if backend == "sqlite" and url.database:
         return _sqlite_engine(url, Path(url.database))
-    # An unescaped @ in a password leaves its rest in the host's name, which every message would show.
+    # An unescaped @ in a password puts the rest of it in the host name, which error messages would show.
     if backend in ("postgresql", "postgres") and "@" not in f"{url.host}{url.database}":
         return _postgresql_engine(url)
     raise UsageError(
@@ -129,11 +129,11 @@ def _postgresql_engine(url: sa.URL) -> sa.Engine:
     return engine
 
 
-def _will_pass(error: sa.exc.DBAPIError) -> bool:
+def _is_transient(error: sa.exc.DBAPIError) -> bool:
     if isinstance(error.orig, sqlite3.Error):
         return getattr(error.orig, "sqlite_errorname", "").startswith(("SQLITE_BUSY", "SQLITE_LOCKED"))
-    # libpq gives no code for a failed connection. A wrong password or name is not worth waiting for.
+    # libpq gives no code for a failed connection. A wrong password or name is not retried.
     message = str(error.orig)
     refused = any(word in message for word in ("FATAL", "fe_sendauth"))
-    refused_for_good = refused and not any(words in message for words in _PASSING_REFUSALS)
-    return isinstance(error, sa.exc.OperationalError) and not refused_for_good
+    is_permanent = refused and not any(words in message for words in _TRANSIENT_ERRORS)
+    return isinstance(error, sa.exc.OperationalError) and not is_permanent

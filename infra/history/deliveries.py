@@ -13,7 +13,7 @@ from zoosmith.infra.redaction import redact
 
 Progress = Literal["waiting", "started", "done", "ignored"]
 
-_KEPT = timedelta(days=30)
+_RETENTION = timedelta(days=30)
 
 
 class Change(NamedTuple):
@@ -21,7 +21,7 @@ class Change(NamedTuple):
 
     zoo: str
     subject: str
-    """A file below the zoo, an MLflow version's folder, or the commit that a branch has moved on from."""
+    """A file below the zoo, an MLflow version's folder, or a branch's previous commit."""
     key: str
     """Equal for duplicates."""
 
@@ -49,8 +49,8 @@ def store_changes(connection: sa.Connection, changes: Sequence[Change]) -> int:
                 deliveries.insert().values(**change._asdict(), received_at=now(), state="waiting", attempts=0)
             )
             new += 1
-    is_over = deliveries.c.state.in_(("done", "ignored"))
-    connection.execute(deliveries.delete().where(deliveries.c.received_at < now() - _KEPT, is_over))
+    is_finished = deliveries.c.state.in_(("done", "ignored"))
+    connection.execute(deliveries.delete().where(deliveries.c.received_at < now() - _RETENTION, is_finished))
     return new
 
 

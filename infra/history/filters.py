@@ -1,4 +1,4 @@
-"""What a question to the history can be narrowed by."""
+"""Filters for history queries."""
 
 from collections.abc import Collection, Iterator
 from contextlib import suppress
@@ -17,7 +17,7 @@ Conditions = Iterator[sa.ColumnElement[bool]]
 
 
 def outcomes_among(model_and_run_ids: sa.Select[Any, Any]) -> sa.ColumnElement[bool]:
-    """Given a join instead, SQLite walks through every outcome that there is."""
+    """A subquery, because with a join SQLite scans the whole outcomes table."""
     return sa.tuple_(outcomes.c.model_id, outcomes.c.run_id).in_(model_and_run_ids.correlate(None))
 
 
@@ -30,11 +30,11 @@ class Filter:
     model_id: int | None = None
     kinds: Collection[Kind] = ()
     pass_name: str | None = None
-    """Or a rule's."""
+    """The name of a pass or a rule."""
     states: Collection[State] = ()
     since: date | None = None
     until: date | None = None
-    """Both days count. They are UTC's."""
+    """Both dates are inclusive, in UTC."""
 
     def of_zoos(self) -> Conditions:
         if self.zoo:

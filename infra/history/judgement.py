@@ -15,8 +15,8 @@ from zoosmith.infra.history.regressions import resolve, set_baseline
 from zoosmith.infra.history.schema import baselines, latencies, now, regressions, results, runs
 from zoosmith.infra.redaction import redact
 
-_LAST_SOUND: tuple[Kind, str] = ("failure", "")
-"""The baseline of what has no figure: the last result that needed no repair."""
+_LAST_CORRECT: tuple[Kind, str] = ("failure", "")
+"""The baseline key for failures and correctness: the last result that needed no repair."""
 
 
 def judge(
@@ -25,7 +25,7 @@ def judge(
     live = regressions.select().where(regressions.c.model_id == model_id, regressions.c.state.in_(LIVE_STATES))
     run = _run(connection, run_id)
     variant = json.dumps(run.options, sort_keys=True) if run.options else ""
-    case = _Case(
+    comparison = _Comparison(
         connection,
         model_id,
         run,
@@ -36,16 +36,16 @@ def judge(
         baselines=_baselines(connection, model_id, variant),
     )
     if outcome.status == "removed":
-        case.resolve(*(kind for kind, _ in case.live))
+        comparison.resolve(*(kind for kind, _ in comparison.live))
         return
-    case.judge_soundness()
+    comparison.check_correctness()
     if not outcome.error:
         for measure in measures(outcome, is_slower):
-            case.judge_figure(measure)
+            comparison.check_measure(measure)
 
 
 @dataclass(frozen=True)
-class _Case:
+class _Comparison:
     connection: sa.Connection
     model_id: int
     run: Any
@@ -53,25 +53,25 @@ class _Case:
     outcome: ModelRecord
     result: Result
     live: dict[tuple[Kind, str], Any]
-    """The regressions that this result has not borne out yet, by kind and subject."""
+    """Live regressions that this result has not confirmed yet, by kind and subject."""
     baselines: dict[tuple[Kind, str], int]
 
-    def judge_soundness(self) -> None:
+    def check_correctness(self) -> None:
         faults = {(kind, subject): facts for kind, subject, facts in self._faults()}
         for (kind, subject), facts in faults.items():
             live = None if subject else self.live.get((kind, subject))
             is_other = live and live.state == "acknowledged" and _cause(live.summary) != _cause(facts["summary"])
-            self._raise(kind, subject, self._baseline(*_LAST_SOUND), facts, worsened=bool(is_other))
-        if self.outcome.status == "unverified":  # not looking is no cure for what a verification found
+            self._open(kind, subject, self._baseline(*_LAST_CORRECT), facts, worsened=bool(is_other))
+        if self.outcome.status == "unverified":  # skipping verification does not resolve what it found earlier
             for key, row in list(self.live.items()):
                 if row.kind == "correctness" and _load(self.connection, row.result_id).status != "unverified":
                     del self.live[key]
         if not self.outcome.error:
             self.resolve("failure", "correctness")
         if not faults:
-            self._promote(*_LAST_SOUND)
+            self._set_baseline(*_LAST_CORRECT)
 
-    def judge_figure(self, measure: Measure) -> None:
+    def check_measure(self, measure: Measure) -> None:
         context = measure.context(self.result)
         if context is None:
             return
@@ -79,18 +79,18 @@ class _Case:
         if not measure.has_regressed(self.result, baseline):
             self.resolve(measure.kind)
             if baseline is None or measure.is_better(self.result, baseline):
-                self._promote(measure.kind, context)
+                self._set_baseline(measure.kind, context)
             return
         raised = _load(self.connection, live.result_id) if live and live.context == context else None
         if raised or measure.may_open(self.result, baseline, bool(self._changes(baseline))):
             pass_name, rule = culprit(self.connection, measure.kind, baseline, self.result, self.run)
             facts = {**measure.facts(self.result, baseline), "pass_name": pass_name, "rule": rule, "context": context}
             worsened = raised is None or measure.is_worse(self.result, raised)
-            self._raise(measure.kind, "", baseline, facts, worsened=worsened)
+            self._open(measure.kind, "", baseline, facts, worsened=worsened)
 
     def resolve(self, *kinds: Kind) -> None:
-        if over := [row.id for (kind, _), row in self.live.items() if kind in kinds]:
-            resolve(self.connection, over)
+        if ids := [row.id for (kind, _), row in self.live.items() if kind in kinds]:
+            resolve(self.connection, ids)
 
     def _faults(self) -> Iterator[tuple[Kind, str, dict[str, Any]]]:
         if self.outcome.error:
@@ -103,10 +103,10 @@ class _Case:
             summary = f"{name} was left out: {redact(repair.reason)}"
             yield "correctness", name, {"summary": summary, "pass_name": repair.pass_name, "rule": repair.rule}
 
-    def _raise(
+    def _open(
         self, kind: Kind, subject: str, baseline: Result | None, facts: dict[str, Any], *, worsened: bool
     ) -> None:
-        """One that is live is not raised again, unless it has `worsened`: acknowledging a slip does not cover more."""
+        """Open a regression, or update the live one. An acknowledged one reopens only if it has `worsened`."""
         live = self.live.pop((kind, subject), None)
         facts = {"context": "", "variant": self.variant, "result_id": self.result.id, **facts}
         if live is None or worsened:
@@ -118,7 +118,7 @@ class _Case:
         else:
             self.connection.execute(regressions.update().filter_by(id=live.id).values(facts))
 
-    def _promote(self, kind: Kind, context: str) -> None:
+    def _set_baseline(self, kind: Kind, context: str) -> None:
         if self.outcome.publication == "published":
             set_baseline(self.connection, self.model_id, kind, context, self.variant, self.result.id)
 
@@ -131,12 +131,12 @@ class _Case:
 
 
 def _cause(error: str) -> list[str]:
-    """Its words without the figures and paths, which vary from night to night."""
+    """The error's words without numbers and paths, which vary between runs."""
     return [word for word in error.split() if not re.search(r"[\d/]", word)]
 
 
 def _baselines(connection: sa.Connection, model_id: int, variant: str) -> dict[tuple[Kind, str], int]:
-    """A run with options of its own is held to the others' baselines until it has its own, and never sets theirs."""
+    """A run with extra options uses other runs' baselines until it has its own, and never updates theirs."""
     query = (
         baselines.select().filter_by(model_id=model_id).order_by(baselines.c.variant == variant, baselines.c.result_id)
     )

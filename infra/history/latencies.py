@@ -25,7 +25,7 @@ def is_first_latency(connection: sa.Connection, key: LatencyKey) -> bool:
 
 @writes
 def store_latency(connection: sa.Connection, key: LatencyKey, trials: Trials) -> Trials:
-    """Returns the measurement that counts, which is the first that was stored."""
+    """The first measurement stored for a key is kept, and returned."""
     if stored := _stored(connection, key):
         return stored
     before, after = medians(trials)
@@ -35,7 +35,7 @@ def store_latency(connection: sa.Connection, key: LatencyKey, trials: Trials) ->
 
 
 def medians(trials: Trials) -> tuple[float, float]:
-    """Of the original and of the result. The latter is by way of each round's ratio, from which drift cancels."""
+    """Median seconds of the original and the result. The latter uses per-round ratios, to cancel drift."""
     rounds = [pair for trial in trials for pair in zip(*trial)]
     original = median(before for before, _ in rounds)
     return original, original * median(after / before for before, after in rounds)

@@ -1,4 +1,4 @@
-"""The figures that can regress, and how much worse is worse."""
+"""The metrics that can regress, and their thresholds."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -23,10 +23,10 @@ class Measure(ABC):
 
     @abstractmethod
     def is_worse(self, result: Result, other: Result) -> bool:
-        """By enough to tell someone."""
+        """Whether `result` is worse than `other` by more than the threshold."""
 
     def context(self, result: Result) -> str | None:
-        """What a result shares with those that it is compared with. None if it has no such figure.
+        """Results are compared only within one context. None if the result lacks this metric.
 
         A new source starts a new baseline, and an unverified result, which may be small because it is wrong, sets
         none for verified ones.
@@ -48,13 +48,13 @@ class Measure(ABC):
         return {"baseline": was, "value": value, "summary": self.describe(was, value)}
 
 
-class Bulk(Measure):
+class SizeMeasure(Measure):
     def context(self, result: Result) -> str | None:
-        """A tuned model buys speed with nodes and bytes, and by a measurement that may fall either way."""
+        """Tuned models are exempt: tuning adds nodes and bytes for speed, based on noisy timings."""
         return None if result.options.get("target") == "ort-cpu" else super().context(result)
 
 
-class Nodes(Bulk):
+class Nodes(SizeMeasure):
     kind = "nodes"
 
     def value(self, result: Result) -> float:
@@ -67,7 +67,7 @@ class Nodes(Bulk):
         return self.value(result) > self.value(other)
 
 
-class FileSize(Bulk):
+class FileSize(SizeMeasure):
     kind = "size"
 
     def value(self, result: Result) -> float:
@@ -77,13 +77,13 @@ class FileSize(Bulk):
         return f"{value:,.0f} bytes, up {value / baseline - 1:.1%} from {baseline:,.0f}"
 
     def is_worse(self, result: Result, other: Result) -> bool:
-        """Most changes to a rule move a few bytes of names."""
+        """Small differences are ignored: most rule changes alter a few bytes of names."""
         return self.value(result) - self.value(other) > max(0.01 * self.value(other), 1024)
 
 
 @dataclass(frozen=True)
 class Latency(Measure):
-    """As a share of the original's, timed in the same rounds: that holds from night to night, and seconds do not."""
+    """Relative to the original, timed in the same rounds. The ratio is stable between runs; seconds are not."""
 
     kind = "latency"
     is_slower: SlowerTest
@@ -107,7 +107,7 @@ class Latency(Measure):
         return slower_than_original or super().has_regressed(result, baseline)
 
     def is_better(self, result: Result, baseline: Result) -> bool:
-        """Beyond doubt, or the baseline would drift to the luckiest measurement."""
+        """Only if significantly faster, or noise would keep lowering the baseline."""
         return self.is_worse(baseline, result)
 
 
@@ -117,7 +117,7 @@ class OptimizerTime(Measure):
 
     kind = "optimizer_time"
     seconds_spent: float
-    """Without cache hits. A result's own figure has them at what they once took, which is fit to show a recovery."""
+    """Excludes cache hits. `value` includes their original time, which is enough to resolve a regression."""
 
     def value(self, result: Result) -> float:
         return float(result.optimizer_seconds)
@@ -129,7 +129,7 @@ class OptimizerTime(Measure):
         return _has_doubled(self.value(result), self.value(other))
 
     def may_open(self, result: Result, baseline: Result | None, anything_changed: bool) -> bool:
-        """With the same code, libraries and options, it was the machine that was slow."""
+        """If code, libraries and options are unchanged, the machine caused the slowdown."""
         return anything_changed and baseline is not None and _has_doubled(self.seconds_spent, self.value(baseline))
 
 

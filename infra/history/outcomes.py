@@ -1,4 +1,4 @@
-"""Records what became of each model of a run."""
+"""Records the outcome of each model in a run."""
 
 import hashlib
 import json
@@ -40,10 +40,10 @@ def _record(connection: sa.Connection, run_id: int, by_name: dict[str, ModelReco
         identity = identities[model.id]
         result_id = known.get(identity) if outcome.cached or outcome.status == "removed" else None
         result_id = result_id or _insert_result(connection, run_id, identity, outcome)
-        told = {"publication": outcome.publication, "cached": outcome.cached, "seconds": outcome.seconds}
-        rows.append({"model_id": model.id, "run_id": run_id, "result_id": result_id, **told})
+        fields = {"publication": outcome.publication, "cached": outcome.cached, "seconds": outcome.seconds}
+        rows.append({"model_id": model.id, "run_id": run_id, "result_id": result_id, **fields})
         if (model.last_run_id or 0) > run_id:
-            continue  # a later run has overtaken this one, and its word stands
+            continue  # a later run has already recorded this model, and takes precedence
         if (result_id, outcome.publication) != (model.result_id, model.publication):
             judge(connection, model.id, run_id, result_id, outcome, is_slower)
         current.append(model.id)
@@ -56,7 +56,7 @@ def _record(connection: sa.Connection, run_id: int, by_name: dict[str, ModelReco
 
 
 def _unrecorded_models(connection: sa.Connection, run_id: int, names: list[str]) -> Sequence[Any]:
-    """Each with its last outcome."""
+    """The named models that have no outcome in this run yet, each with its last outcome."""
     zoo_id = connection.scalar(sa.select(runs.c.zoo_id).filter_by(id=run_id))
     named = sa.and_(models.c.zoo_id == zoo_id, models.c.name.in_(names))
     known = set(connection.scalars(sa.select(models.c.name).where(named)))

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from zoosmith.infra.history.database import reads
 from zoosmith.infra.history.filters import Filter
 from zoosmith.infra.history.rows import columns_of
-from zoosmith.infra.history.runs import has_fallen_silent
+from zoosmith.infra.history.runs import heartbeat_expired
 from zoosmith.infra.history.schema import now, outcomes, results, runs, zoos
 
 
@@ -27,7 +27,7 @@ class RunSummary:
     finished_at: datetime | None
     prefect_run_id: str | None
     nodes_before: int | None
-    """This and the next three: of all that the zoo had published as the run finished."""
+    """This and the next three are totals over the zoo's published models when the run finished."""
     nodes_after: int | None
     bytes_before: int | None
     bytes_after: int | None
@@ -39,15 +39,15 @@ class Zoo:
     source: str
     destination: str
     last_run: RunSummary
-    """Not counting those of webhooks, which take a single model, if there is another."""
+    """Webhook runs cover a single model, so they count only if there is no other run."""
     statuses: dict[str, int]
-    """How many of that run's models have each."""
+    """The number of models in that run, by status."""
     cached: int
     last_scheduled_at: datetime | None
 
 
 _RUNS = sa.select(
-    *columns_of(RunSummary, runs, zoo=zoos.c.name, state=sa.case((has_fallen_silent, "killed"), else_=runs.c.state))
+    *columns_of(RunSummary, runs, zoo=zoos.c.name, state=sa.case((heartbeat_expired, "killed"), else_=runs.c.state))
 ).select_from(runs.join(zoos))
 
 

@@ -15,7 +15,7 @@ from zoosmith.infra.history.schema import outcomes, pass_runs, rule_runs
 class RuleTotal:
     name: str
     models: int
-    """That it rewrote."""
+    """The number of models that it rewrote."""
     rewrites: int
     seconds: float
 
@@ -26,10 +26,10 @@ class PassTotal:
     runs: int
     cache_hits: int
     models: int
-    """That it rewrote."""
+    """The number of models that it rewrote."""
     rewrites: int
     seconds: float
-    """With cache hits at what they once took."""
+    """Cache hits count with their original time."""
     nodes_removed: int
     bytes_saved: int
     rules: list[RuleTotal]

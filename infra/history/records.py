@@ -1,4 +1,4 @@
-"""What the history is told, as plain data. Cheap to import."""
+"""The history's input records, as plain data. Cheap to import."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -6,7 +6,7 @@ from typing import Any, Literal, get_args
 
 Status = Literal["optimized", "unverified", "failed", "removed"]
 Publication = Literal["published", "stale", "withheld"]
-"""What the destination holds: this result; an earlier one that stands in for it; or nothing of this run's."""
+"""What the destination holds: this result; an earlier result; or nothing from this run."""
 Kind = Literal["correctness", "failure", "nodes", "size", "latency", "optimizer_time"]
 State = Literal["open", "acknowledged", "accepted", "resolved"]
 
@@ -21,7 +21,7 @@ SlowerTest = Callable[[Trials, Trials | None], bool]
 
 
 class HistoryError(Exception):
-    """The database, or what was asked of it, is at fault. The message is one line for the user, without secrets."""
+    """A database error or an invalid request. The message is one line for the user, without secrets."""
 
 
 class DatabaseUnavailable(HistoryError):
@@ -42,11 +42,11 @@ class Run:
     trigger: str = "manual"
     """Or "schedule", or "webhook"."""
     versions: Mapping[str, str] = field(default_factory=dict)
-    """By library."""
+    """Library versions, by name."""
     fingerprints: Mapping[str, str] = field(default_factory=dict)
-    """Of each pass's own code, by its name, and of the code under all passes, as "core"."""
+    """Code hashes by pass name. "core" is the code that all passes share."""
     options: Mapping[str, Any] = field(default_factory=dict)
-    """Those given for this run on top of the configuration, as JSON. Each set of them has its own baselines."""
+    """This run's overrides of the configuration, as JSON. Each set of overrides has its own baselines."""
     prefect_run_id: str | None = None
 
 
@@ -54,7 +54,7 @@ class Run:
 class Figures:
     nodes: int
     bytes: int
-    """Of the model's files."""
+    """The total size of the model's files."""
     operators: Mapping[str, int] = field(default_factory=dict)
 
 
@@ -62,7 +62,7 @@ class Figures:
 class PassRun:
     name: str
     seconds: float
-    """For a cache hit, what it took when it really ran."""
+    """For a cache hit, the time of the original run."""
     nodes_before: int
     nodes_after: int
     bytes_before: int
@@ -74,19 +74,19 @@ class PassRun:
 
 @dataclass(frozen=True)
 class Check:
-    """How one output of the result compared with the original's, at its worst."""
+    """The worst difference between one output of the result and the original's."""
 
     output: str
     passed: bool
     max_error: float | None = None
     tolerance_used: float | None = None
-    """1 is all of it."""
+    """The error as a fraction of the tolerance."""
     detail: str | None = None
 
 
 @dataclass(frozen=True)
 class TuningTrial:
-    """What became of one candidate of `ort-cpu`."""
+    """The outcome of one candidate of `ort-cpu`."""
 
     candidate: str
     result: str
@@ -117,18 +117,18 @@ class LatencyKey:
 
 @dataclass(frozen=True)
 class ModelRecord:
-    """What became of one model in one run."""
+    """The outcome of one model in one run."""
 
     model: str
     """Its path below the zoo."""
     status: Status
     publication: Publication = "published"
     cached: bool = False
-    """Nothing was computed. If the history knows this result, it only notes that the run had it too."""
+    """Nothing was computed. If the result is already stored, the run only refers to it."""
     source_digest: str | None = None
     result_digest: str | None = None
     options: Mapping[str, Any] = field(default_factory=dict)
-    """Those in force for this model, as JSON."""
+    """The effective options for this model, as JSON."""
     before: Figures | None = None
     after: Figures | None = None
     seconds: float = 0.0
@@ -140,5 +140,5 @@ class ModelRecord:
     repairs: Sequence[RepairRecord] = ()
     tuning: Sequence[TuningTrial] = ()
     latency: LatencyKey | None = None
-    """Of a measurement that is already stored."""
+    """The key of a stored measurement."""
     prefect_run_id: str | None = None

@@ -1,4 +1,4 @@
-"""Regressions: finding them again, and their life from open to acknowledged, accepted or resolved."""
+"""Query regressions, and change their state from open to acknowledged, accepted or resolved."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -26,10 +26,10 @@ class Regression:
     state: State
     summary: str
     pass_name: str | None
-    """The culprit, where a pass is at fault."""
+    """The pass that caused it, if any."""
     rule: str | None
     changes: list[str]
-    """Between the baseline's run and this one."""
+    """What changed between the baseline's run and this one."""
     baseline: float | None
     value: float | None
     run_id: int
@@ -72,17 +72,17 @@ def count_regressions(connection: sa.Connection, only: Filter) -> int:
 
 @writes
 def acknowledge(connection: sa.Connection, ids: Collection[int], note: str | None = None) -> list[Regression]:
-    """Someone knows. They no longer fail a run, and stay listed until they are resolved."""
-    for regression in _named(connection, ids):
+    """Acknowledged regressions no longer fail a run, and stay listed until they are resolved."""
+    for regression in _by_ids(connection, ids):
         if regression.state not in LIVE_STATES:
             raise HistoryError(f"regression {regression.id} is already {regression.state}")
-    return _move(connection, ids, note, state="acknowledged")
+    return _set_state(connection, ids, note, state="acknowledged")
 
 
 @writes
 def accept(connection: sa.Connection, ids: Collection[int], note: str | None = None) -> list[Regression]:
-    """The worse figure is the new baseline."""
-    for regression in _named(connection, ids):
+    """Make the worse value the new baseline."""
+    for regression in _by_ids(connection, ids):
         if regression.can_be_accepted:
             row = connection.execute(regressions.select().filter_by(id=regression.id)).one()
             set_baseline(connection, row.model_id, row.kind, row.context, row.variant, row.result_id)
@@ -90,7 +90,7 @@ def accept(connection: sa.Connection, ids: Collection[int], note: str | None = N
             raise HistoryError(f"regression {regression.id} is already resolved")
         elif regression.state != "accepted":
             raise HistoryError(f"regression {regression.id} has no figure, so it can be acknowledged but not accepted")
-    return _move(connection, ids, note, state="accepted", closed_at=now())
+    return _set_state(connection, ids, note, state="accepted", closed_at=now())
 
 
 def report(connection: sa.Connection, run_id: int) -> list[Regression]:
@@ -117,17 +117,17 @@ def _conditions(only: Filter) -> list[sa.ColumnElement[bool]]:
     return [*only.of_models(), *only.of_regressions(), *only.of_time(regressions.c.opened_at)]
 
 
-def _named(connection: sa.Connection, ids: Collection[int]) -> list[Regression]:
+def _by_ids(connection: sa.Connection, ids: Collection[int]) -> list[Regression]:
     found = _find(connection, regressions.c.id.in_([id_ for id_ in ids if 0 < id_ < 2**31]))
     if missing := set(ids) - {regression.id for regression in found}:
         raise NotFound(f"there is no regression {min(missing)}")
     return found
 
 
-def _move(connection: sa.Connection, ids: Collection[int], note: str | None, **values: object) -> list[Regression]:
+def _set_state(connection: sa.Connection, ids: Collection[int], note: str | None, **values: object) -> list[Regression]:
     noted = {"note": note} if note else {}
     connection.execute(regressions.update().where(regressions.c.id.in_(ids)).values(**values, **noted))
-    return _named(connection, ids)
+    return _by_ids(connection, ids)
 
 
 def _find(

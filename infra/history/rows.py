@@ -1,4 +1,4 @@
-"""Between the dataclasses that answer questions and the columns that fill them."""
+"""Maps table columns to the dataclasses that queries return."""
 
 from dataclasses import fields
 from datetime import datetime
@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 
 def columns_of(record: Any, *tables: sa.Table, **named: sa.ColumnElement[Any]) -> list[sa.Label[Any]]:
-    """For each field in order, the column that is `named` for it, or else its namesake in the first table with one."""
+    """For each field in order, its column in `named`, or else the first column of that name in `tables`."""
     columns = {column.name: column for table in reversed(tables) for column in table.c} | named
     return [columns[field.name].label(field.name) for field in fields(record) if field.name in columns]
 

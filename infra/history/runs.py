@@ -18,7 +18,7 @@ from zoosmith.infra.redaction import redact, redact_json, redact_urls
 
 _HEARTBEAT = timedelta(seconds=30)
 _RECENTLY_KILLED = 50
-has_fallen_silent = sa.and_(
+heartbeat_expired = sa.and_(
     runs.c.state == "running",
     runs.c.alive_at
     < sa.bindparam("silent_since", callable_=lambda: now() - 6 * _HEARTBEAT, type_=runs.c.alive_at.type),
@@ -27,14 +27,14 @@ has_fallen_silent = sa.and_(
 
 @contextmanager
 def recording(database: Database, run: Run) -> Iterator[int]:
-    """Gives the run's id. A run that leaves without `finish_run` has crashed; one whose heartbeat stops was killed."""
+    """Yields the run's id. A run that exits without `finish_run` has crashed; one whose heartbeat stops was killed."""
     run_id = start_run(database, run, uuid4())
-    over = threading.Event()
+    finished = threading.Event()
 
     def beat() -> None:
-        while not over.wait(_HEARTBEAT.total_seconds()):
-            with suppress(HistoryError):  # the run's own writes will say so
-                _mark(database, run_id, "running")
+        while not finished.wait(_HEARTBEAT.total_seconds()):
+            with suppress(HistoryError):  # the run's own writes will report the error
+                _set_state(database, run_id, "running")
 
     threading.Thread(target=beat, name="heartbeat", daemon=True).start()
     cause = None
@@ -47,17 +47,17 @@ def recording(database: Database, run: Run) -> Iterator[int]:
         cause = "it was stopped"
         raise
     finally:
-        over.set()
-        # One try: Ctrl-C should not wait for a database that is away, and silence says nearly the same.
+        finished.set()
+        # No retry: Ctrl-C should not wait for the database, and an expired heartbeat also ends the run.
         with suppress(HistoryError):
-            _mark(database.impatient(), run_id, "crashed", cause)
+            _set_state(database.impatient(), run_id, "crashed", cause)
 
 
 @writes
 def start_run(connection: sa.Connection, run: Run, token: UUID) -> int:
     if started := connection.scalar(sa.select(runs.c.id).filter_by(token=token)):
         return int(started)
-    connection.execute(runs.update().where(has_fallen_silent).values(state="killed"))
+    connection.execute(runs.update().where(heartbeat_expired).values(state="killed"))
     insert = runs.insert().values(
         token=token,
         zoo_id=_zoo_id(connection, run),
@@ -92,7 +92,7 @@ def finish_run(connection: sa.Connection, run_id: int) -> list[Regression]:
 
 @reads
 def models_with_regressions(connection: sa.Connection, run_id: int) -> set[str]:
-    """Of the run's zoo, and only with live ones."""
+    """The models in the run's zoo that have live regressions."""
     in_zoo = regressions.join(models).join(runs, runs.c.zoo_id == models.c.zoo_id)
     live = sa.select(models.c.name).select_from(in_zoo).where(runs.c.id == run_id, regressions.c.state.in_(LIVE_STATES))
     return set(connection.scalars(live))
@@ -105,14 +105,14 @@ def mark_killed(connection: sa.Connection, prefect_run_id: str) -> None:
 
 @reads
 def killed_runs(connection: sa.Connection) -> list[str]:
-    """The latest, by their ids in Prefect."""
+    """The Prefect ids of the most recently killed runs."""
     killed = sa.select(runs.c.prefect_run_id).where(runs.c.state == "killed", runs.c.prefect_run_id.is_not(None))
     return list(connection.scalars(killed.order_by(runs.c.id.desc()).limit(_RECENTLY_KILLED)))
 
 
 @writes
-def _mark(connection: sa.Connection, run_id: int, state: str, error: str | None = None) -> None:
-    """A run that was taken for killed, as on a machine that slept, comes back."""
+def _set_state(connection: sa.Connection, run_id: int, state: str, error: str | None = None) -> None:
+    """Also updates a run that was wrongly marked as killed, as after the machine slept."""
     unended = runs.c.state.in_(("running", "killed"))
     connection.execute(
         runs.update().where(runs.c.id == run_id, unended).values(state=state, error=error, alive_at=now())

@@ -1,7 +1,7 @@
 """The tables.
 
 A `result` is what one computation gave, with its passes, rules and checks. An `outcome` only says which result a model
-had in a run, so a night on which nothing changed costs one small row a model.
+had in a run, so a run in which nothing changed adds one small row per model.
 """
 
 from datetime import UTC, datetime
@@ -13,7 +13,7 @@ from zoosmith.infra.history.records import LIVE_STATES
 
 
 class Text(sa.TypeDecorator[str]):
-    """File names and native libraries' messages can hold what is not UTF-8, and NUL, which PostgreSQL refuses."""
+    """File names and native libraries' messages can contain invalid UTF-8, and NUL, which PostgreSQL refuses."""
 
     impl = sa.Text
     cache_ok = True
@@ -22,7 +22,7 @@ class Text(sa.TypeDecorator[str]):
         return value and storable(value)
 
 
-class Moment(sa.TypeDecorator[datetime]):
+class UtcDateTime(sa.TypeDecorator[datetime]):
     """In UTC. SQLite has no time zones."""
 
     impl = sa.DateTime(timezone=True)
@@ -74,17 +74,17 @@ runs = sa.Table(
     "runs",
     metadata,
     _key("id", sa.Integer),
-    _required("token", sa.Uuid, unique=True),  # so that a start whose answer was lost can be repeated
+    _required("token", sa.Uuid, unique=True),  # makes start_run idempotent
     _required("zoo_id", sa.ForeignKey("zoos.id")),
     _required("trigger", Text),
     _required("host", Text),
     sa.Column("prefect_run_id", Text),
     _required("state", Text),
     sa.Column("error", Text),  # why it crashed
-    _required("started_at", Moment),
-    _required("alive_at", Moment),
-    sa.Column("finished_at", Moment),
-    # What the zoo's published results add up to as the run finishes.
+    _required("started_at", UtcDateTime),
+    _required("alive_at", UtcDateTime),
+    sa.Column("finished_at", UtcDateTime),
+    # Totals over the zoo's published results when the run finishes.
     sa.Column("nodes_before", sa.BigInteger),
     sa.Column("nodes_after", sa.BigInteger),
     sa.Column("bytes_before", sa.BigInteger),
@@ -116,7 +116,7 @@ latencies = sa.Table(
     _required("threads", sa.Integer),
     _required("runtime", Text),
     _required("host", Text),
-    _required("measured_at", Moment),
+    _required("measured_at", UtcDateTime),
     _required("seconds_before", sa.Double),
     _required("seconds_after", sa.Double),
     _required("trials", sa.JSON),
@@ -250,8 +250,8 @@ regressions = sa.Table(
     _required("result_id", sa.ForeignKey("results.id")),
     _required("run_id", sa.ForeignKey("runs.id")),
     sa.Column("reported_run_id", sa.ForeignKey("runs.id")),
-    _required("opened_at", Moment),
-    sa.Column("closed_at", Moment),
+    _required("opened_at", UtcDateTime),
+    sa.Column("closed_at", UtcDateTime),
     sa.Column("note", Text),
     sa.Index(
         "uq_regressions_live",
@@ -269,7 +269,7 @@ deliveries = sa.Table(
     _required("key", Text, unique=True),
     _required("zoo", Text),
     _required("subject", Text),
-    _required("received_at", Moment, index=True),
+    _required("received_at", UtcDateTime, index=True),
     _required("state", Text, index=True),
     _required("attempts", sa.Integer),
     sa.Column("prefect_run_id", Text),

@@ -1,4 +1,4 @@
-"""Models as they are now, and as they were run by run."""
+"""The current state of each model, and its history across runs."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -93,7 +93,7 @@ def model_names(connection: sa.Connection, only: Filter) -> list[str]:
 
 @reads
 def current_models(connection: sa.Connection, only: Filter) -> list[HistoryEntry]:
-    """Each as its last run left it."""
+    """Each model's entry from its last run."""
     live = defaultdict(list)
     kinds = sa.select(regressions.c.model_id, regressions.c.kind).distinct()
     for model_id, kind in connection.execute(kinds.where(regressions.c.state.in_(LIVE_STATES))):

@@ -1,4 +1,4 @@
-"""Keeps the runs of one home quiet while one of them times a model."""
+"""Pauses the other runs that share a home while one of them times a model."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -8,7 +8,7 @@ from zoosmith.infra.process.locks import is_locked, locked
 
 
 class BenchmarkLock:
-    """Shared for ordinary work, exclusive for timing. A second lock keeps newcomers from starving who waits to time."""
+    """Shared for ordinary work, exclusive for timing. A second lock prevents starvation of exclusive waiters."""
 
     def __init__(self, home: Path) -> None:
         # Older releases may share this home, so the folders keep their names.

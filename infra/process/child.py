@@ -10,16 +10,16 @@ from zoosmith.infra.process.spawning import hold_lifeline
 
 
 def serve(parent: Connection) -> None:
-    resident: Any = None
+    instance: Any = None
     while True:
         is_method, function, arguments, expected = parent.recv()
         try:
             if is_method:
-                parent.send((function(resident, *arguments), None))
+                parent.send((function(instance, *arguments), None))
             else:
-                resident = None
+                instance = None
                 gc.collect()
-                resident = function(*arguments)
+                instance = function(*arguments)
                 parent.send((None, None))
         except expected as error:
             parent.send((None, error))

@@ -1,4 +1,4 @@
-"""Importing Prefect makes millions of objects and no garbage, so the collector would only waste its time on them."""
+"""Importing Prefect makes millions of objects and no garbage, so garbage collection is turned off meanwhile."""
 
 import gc
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""File locks. They hold between threads and processes alike, and end with a process that is killed."""
+"""File locks. They work across threads and processes, and are released when a process is killed."""
 
 import fcntl
 import os
@@ -9,7 +9,7 @@ from pathlib import Path
 
 @contextmanager
 def locked(path: Path, *, shared: bool = False, wait: bool = True) -> Iterator[None]:
-    """Lock a file or folder that exists. Without `wait`, raises BlockingIOError if somebody else has it."""
+    """Lock a file or folder that exists. Without `wait`, raises BlockingIOError if it is already locked."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB))
@@ -19,7 +19,7 @@ def locked(path: Path, *, shared: bool = False, wait: bool = True) -> Iterator[N
 
 
 def is_locked(path: Path) -> bool:
-    """Whether somebody has it to themselves."""
+    """Whether the path is locked exclusively."""
     try:
         with locked(path, shared=True, wait=False):
             return False

@@ -12,7 +12,7 @@ class MemoryBudget:
 
     @contextmanager
     def reserve(self, wanted: int, total: int) -> Iterator[None]:
-        """Wait until there is room. Whatever is larger than the whole budget runs alone."""
+        """Wait until enough memory is free. A request larger than the whole budget runs alone."""
         with self._freed:
             self._freed.wait_for(lambda: not self._reserved or self._reserved + wanted <= total)
             self._reserved += wanted

@@ -1,4 +1,4 @@
-"""Children are used again, because one takes half a second to start and a small model a tenth to optimize."""
+"""Child processes are reused: one takes 0.5 s to start, and a small model only 0.1 s to optimize."""
 
 import threading
 from collections.abc import Iterator
@@ -38,7 +38,7 @@ def borrow(owner: str) -> Iterator[Child]:
 
 
 def dismiss(owner: str) -> None:
-    """End the idle children and those of this owner, who gets no more."""
+    """Kill the idle children and this owner's, and refuse the owner's later requests."""
     with _lock:
         _dismissed.add(owner)
         for child in (child for child, borrower in _busy.items() if borrower == owner):

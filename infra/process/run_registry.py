@@ -1,4 +1,4 @@
-"""The runs of one home that are going on."""
+"""The active runs of one home."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -8,7 +8,7 @@ from zoosmith.infra.process.locks import is_locked, locked
 
 
 class RunRegistry:
-    """Each run holds a lock in its own name, so a name without one is of a process that was killed."""
+    """Each run locks a file named after it, so an unlocked file belongs to a killed process."""
 
     def __init__(self, home: Path) -> None:
         self._folder = home / "locks" / "runs"

@@ -1,4 +1,4 @@
-"""Processes of our own that cannot outlive their parent, even if that is killed and they are stuck in native code."""
+"""Child processes that exit with their parent, even if it is killed while they are stuck in native code."""
 
 import fcntl
 import os
@@ -16,7 +16,7 @@ def spawn(
 ) -> subprocess.Popen[bytes]:
     """Run a module that calls `hold_lifeline`, and hand it an open file descriptor.
 
-    -P keeps the user's own `tasks.py` or `flows/` off its import path. In a session of its own it does not hear
+    -P keeps the user's own `tasks.py` or `flows/` off its import path. In a session of its own it does not receive
     Ctrl-C, so the parent decides how it ends.
     """
     return subprocess.Popen(
@@ -31,8 +31,8 @@ def spawn(
 
 
 def hold_lifeline() -> int:
-    """Die when standard input closes, as it does when the parent ends. Returns the descriptor that was handed over."""
-    if sys.platform == "linux":  # the kernel sends the signal, so none of our code has to be able to run
+    """Exit when standard input closes, as it does when the parent ends. Returns the descriptor passed to `spawn`."""
+    if sys.platform == "linux":  # the kernel sends the signal, so this works even if Python is blocked
         fcntl.fcntl(0, fcntl.F_SETOWN, os.getpid())
         fcntl.fcntl(0, fcntl.F_SETSIG, signal.SIGKILL)
         fcntl.fcntl(0, fcntl.F_SETFL, os.O_ASYNC)

@@ -25,7 +25,7 @@ _POLL_SECONDS = 0.05
 
 
 class Dismissed(BaseException):
-    """The run is being stopped. Like Ctrl-C, this is no fault of a model's, and nothing should catch it as one."""
+    """The run is being stopped. Like Ctrl-C, this must not be caught as a model's failure."""
 
 
 @dataclass(frozen=True)
@@ -36,10 +36,10 @@ class Limits:
 
 class Child:
     def __init__(self) -> None:
-        self.connection, theirs = Pipe()
+        self.connection, child_end = Pipe()
         self._output = tempfile.TemporaryFile()  # noqa: SIM115
-        with theirs:
-            self.process = spawn("zoosmith.infra.process.child", theirs.fileno(), self._output)
+        with child_end:
+            self.process = spawn("zoosmith.infra.process.child", child_end.fileno(), self._output)
         self._watched = psutil.Process(self.process.pid)
         self.is_sound = True
         """False once anything has happened that might have left its memory in a bad state."""
@@ -57,23 +57,23 @@ class Child:
         self.connection.close()
         self._output.close()
 
-    def cause_of_death(self) -> str:
+    def exit_reason(self) -> str:
         status = self.process.wait()
         if status == -signal.SIGKILL:
             return "the process was killed, most likely by the system for want of memory"
         how = signal.strsignal(-status) if status < 0 else f"exit status {status}"
         size = os.fstat(self._output.fileno()).st_size
-        last_words = os.pread(self._output.fileno(), 300, max(size - 300, 0)).decode(errors="replace").splitlines()
-        return ": ".join([f"the process crashed ({how})", *last_words[-1:]])
+        last_lines = os.pread(self._output.fileno(), 300, max(size - 300, 0)).decode(errors="replace").splitlines()
+        return ": ".join([f"the process crashed ({how})", *last_lines[-1:]])
 
 
 class Remote(Generic[Resident]):
-    """An object that lives in a child. Time counts only while the child is at work, over all calls together."""
+    """An object in a child process. The time limit covers all calls together, and excludes pauses."""
 
     def __init__(
         self, child: Child, limits: Limits, lock: BenchmarkLock, expected: tuple[type[Exception], ...]
     ) -> None:
-        """Errors that are `expected` are raised here as they were there. Any other becomes a `ChildFailure`."""
+        """Errors that are `expected` are re-raised in the parent. Any other becomes a `ChildFailure`."""
         self.child = child
         self.seconds = 0.0
         self._limits = limits
@@ -81,33 +81,33 @@ class Remote(Generic[Resident]):
         self._expected = expected
 
     def create(self, factory: Callable[[*Arguments], Resident], *arguments: *Arguments) -> None:
-        self._together((False, factory, arguments), 0)
+        self._call_shared((False, factory, arguments), 0)
 
     def call(
         self, method: Callable[[Resident, *Arguments], Result], *arguments: *Arguments, pause_after: float = 0
     ) -> Result:
-        """While another child needs the machine alone, this one is stopped, once it has had `pause_after` seconds."""
-        result: Result = self._together((True, method, arguments), pause_after)
+        """After `pause_after` seconds, the child is paused whenever another needs the exclusive lock."""
+        result: Result = self._call_shared((True, method, arguments), pause_after)
         return result
 
     def call_alone(self, method: Callable[[Resident, *Arguments], Result], *arguments: *Arguments) -> Result:
-        """With every other child on this machine idle or stopped."""
+        """Call a method while every other child is idle or paused."""
         with self._lock.exclusive():
             self._send((True, method, arguments))
             self._watch(until=lambda: False)
         result: Result = self._receive()
         return result
 
-    def _together(self, request: tuple[object, ...], pause_after: float) -> Any:
-        patience = self.seconds + pause_after
-        go_on = partial(self._send, request)
+    def _call_shared(self, request: tuple[object, ...], pause_after: float) -> Any:
+        pause_at = self.seconds + pause_after
+        resume = partial(self._send, request)
         while True:
             with self._lock.shared():
-                go_on()
-                if self._watch(until=lambda: self.seconds >= patience and self._lock.is_wanted):
+                resume()
+                if self._watch(until=lambda: self.seconds >= pause_at and self._lock.is_wanted):
                     return self._receive()
                 self.child.process.send_signal(signal.SIGSTOP)
-            go_on = partial(self.child.process.send_signal, signal.SIGCONT)
+            resume = partial(self.child.process.send_signal, signal.SIGCONT)
 
     def _send(self, request: tuple[object, ...]) -> None:
         with suppress(ConnectionError):  # the child is dead, and receiving will say why
@@ -130,7 +130,7 @@ class Remote(Generic[Resident]):
         try:
             result, error = self.child.connection.recv()
         except (EOFError, OSError):
-            raise Dismissed if self.child.is_dismissed else self._stop(self.child.cause_of_death()) from None
+            raise Dismissed if self.child.is_dismissed else self._stop(self.child.exit_reason()) from None
         if error is not None:
             self.child.is_sound &= not isinstance(error, ChildFailure)
             raise error

@@ -64,7 +64,7 @@ def as_affine(node: Node) -> tuple[Value, Affine]:
     return x, _arithmetic(node.op, other.data, is_reversed)
 
 
-@lru_cache(maxsize=256)  # several rules ask about each node, round after round
+@lru_cache(maxsize=256)  # several rules call this for each node in every round
 def _arithmetic(op: str, constant: Tensor, is_reversed: bool) -> Affine:
     array = _finite(_compact(constant.array().astype(np.float64)))
     match op, is_reversed:

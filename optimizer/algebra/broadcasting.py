@@ -1,4 +1,4 @@
-"""What broadcasting does, and does not do, to a value."""
+"""Checks on broadcasting, and on uniform constants."""
 
 from functools import lru_cache
 from typing import Any
@@ -20,7 +20,7 @@ def shape_fits(small: Shape, large: Shape) -> bool:
 
 
 def uniform_entry(value: Value) -> Any:
-    """The number that every entry of a value is."""
+    """The common entry of a value whose entries are all equal."""
     if fill := value.made_by("ConstantOfShape"):
         return tensor.array().item() if (tensor := fill.get("value")) else 0.0
     if expand := value.made_by("Expand"):
@@ -32,7 +32,7 @@ def uniform_entry(value: Value) -> Any:
     return entry
 
 
-@lru_cache(maxsize=1024)  # every bias is asked about in every round
+@lru_cache(maxsize=1024)  # called for every bias in every round
 def _uniform_entry(tensor: Tensor) -> Any:
     entries = tensor.array().ravel()
     is_uniform = entries.size == 1 or (entries[0] == entries[-1] and (entries == entries[0]).all())

@@ -1,4 +1,4 @@
-"""Tensors that hold their own coordinates, of which index grids and causal masks are made."""
+"""Tensors that count 0, 1, 2, ... along an axis, as in index grids and causal masks."""
 
 import numpy as np
 

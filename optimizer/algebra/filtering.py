@@ -1,4 +1,4 @@
-"""Ways to get m outputs of a kernel of r taps from fewer than m * r products.
+"""Winograd and Fourier transforms: m outputs of a kernel of r taps from fewer than m * r products.
 
 A tile of the input and the kernel are each evaluated as polynomials at a few points, multiplied there, and the
 outputs are interpolated.
@@ -37,7 +37,7 @@ class Transform(NamedTuple):
         return len(self.interpolate)
 
     def by(self, other: "Transform") -> "Transform":
-        """Along two axes."""
+        """The 2-D transform: this one along the first axis, and `other` along the second."""
         return Transform(*map(np.kron, self, other))
 
     def of_bias(self, bias: Array) -> Array:
@@ -47,7 +47,7 @@ class Transform(NamedTuple):
 
 @cache
 def winograd(tile: int, taps: int) -> Transform:
-    """At real points, of which it takes the fewest possible. Past eight, it would lose too many digits."""
+    """Evaluates at the fewest possible real points. More than eight would lose too much precision."""
 
     def evaluation(coefficients: int) -> Array:
         finite = np.vander(np.array(_POINTS[: tile - 1], np.float64), coefficients, increasing=True)
@@ -58,7 +58,7 @@ def winograd(tile: int, taps: int) -> Transform:
 
 @cache
 def fourier(tile: int, taps: int) -> Transform:
-    """At the roots of unity, which lose no digits however long the tile. Its length must be even.
+    """Evaluates at the roots of unity, which is accurate for any tile length. The length must be even.
 
     A complex product takes three real ones, and the roots below the real axis only mirror those above.
     """

@@ -1,4 +1,4 @@
-"""Composite functions, in the spellings that exporters give them."""
+"""Patterns for composite functions, as exporters decompose them."""
 
 import math
 
@@ -50,8 +50,8 @@ _FUSED_BY_RUNTIMES = GELU | TANH_GELU | _SCALED | _SCALED + ANY
 
 
 def is_fused_by_runtimes(value: Value) -> bool:
-    """Whether the value ends an idiom that runtimes make one kernel of, even where the opset has no operator for it.
+    """Whether the value ends a pattern that runtimes fuse into one kernel, even where the opset has no operator for it.
 
-    Taking its last factor or term away would save a node and lose the kernel.
+    Folding its last factor or term would save a node but prevent that fusion.
     """
     return _FUSED_BY_RUNTIMES.find(value) is not None

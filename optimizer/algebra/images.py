@@ -12,7 +12,7 @@ from zoosmith.optimizer.shapes.resize import resize_request
 BLOCK = 16
 """Channels in a block of ONNX Runtime's layout under AVX-512, and a multiple of that on other CPUs."""
 TO_PLANES, TO_PIXELS = (0, 3, 1, 2), (0, 2, 3, 1)
-"""The runtime makes one step of either Transpose and its own change of layout."""
+"""ONNX Runtime fuses either Transpose with its own layout conversion."""
 
 # The settings under which a nearest Resize by a whole factor repeats each pixel.
 _REPEATING = {
@@ -31,9 +31,9 @@ def size_of(build: Builder, x: Value, axis: int) -> Value:
 
 
 def regrouped(build: Builder, batch: Value, *sizes: Value | int) -> Value:
-    """Reshapes all axes but the first. Each size is spelt out, as a -1 cannot be worked out for an empty batch.
+    """Reshapes all axes but the first. Each size is explicit, as a -1 cannot be inferred for an empty batch.
 
-    That goes for the first too: beside a constant 0, the runtime would itself put a -1 for a lone computed size.
+    So is the batch size: next to a constant 0, the runtime would replace a single computed size with -1.
     """
     entries = (build.Unsqueeze(size, axes=[0]) if isinstance(size, Value) else [size] for size in sizes)
     return build.Reshape(batch, build.Concat(build.Gather(build.Shape(batch), [0]), *entries, axis=0))
@@ -45,13 +45,13 @@ def cropped(build: Builder, image: Value, crops: Sequence[int], axes: Sequence[i
     return build.Slice(image, starts=crops[:2], ends=ends, axes=axes) if any(crops) else image
 
 
-def has_pixels(image: Value, reach: int = 6) -> bool:
-    """Whether no spatial axis is ever empty. The runtime's convolutions refuse to make such an image."""
+def has_pixels(image: Value, depth: int = 6) -> bool:
+    """Whether no spatial axis is ever empty. The runtime's convolutions reject an empty output."""
     if all(map(dims.is_positive, image.shape[2:])):
         return True
     if node := image.made_by("BatchNormalization", "Concat", "PRelu", *ELEMENTWISE, *NORMALIZING):
         alike = (value for value in node if value.dims and value.dims[2:] == image.shape[2:])
-        return reach > 0 and any(value.rank == image.rank and has_pixels(value, reach - 1) for value in alike)
+        return depth > 0 and any(value.rank == image.rank and has_pixels(value, depth - 1) for value in alike)
     return image.made_by("Conv") is not None
 
 

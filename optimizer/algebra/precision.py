@@ -1,4 +1,4 @@
-"""Where merging constants, which is exact in the reals, would cost digits that a model relies on."""
+"""Guards against losing floating-point precision when constants are merged."""
 
 import numpy as np
 
@@ -9,9 +9,9 @@ _LARGEST_SHIFT = {dtypes.FLOAT16: 8, dtypes.FLOAT: 256, dtypes.DOUBLE: 1e6}
 
 
 def require_small_shifts(dtype: int, *shifts: Array) -> None:
-    """A shift that is moved cancels elsewhere than it did, which costs as many digits as it is large.
+    """Moving a shift changes where cancellation happens. The larger the shift, the more digits are lost.
 
-    That is so for a mean over a tiny deviation, and for (x + 12582912) - 12582912, which is a way to round.
+    Examples are a mean divided by a tiny deviation, and (x + 12582912) - 12582912, which is a way to round.
     """
     if any(np.abs(shift).max() > _LARGEST_SHIFT[dtype] for shift in shifts):
         raise NotKnown("the shift is so large that folding it would lose digits")

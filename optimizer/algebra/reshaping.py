@@ -11,7 +11,7 @@ from zoosmith.optimizer.shapes.layout import copied_if_zero
 
 
 class Target(IntEnum):
-    """How far `reshape` may go for a target. Each allows those before it."""
+    """The kinds of target shape that `reshape` may use. Each also allows those before it."""
 
     CONSTANT = auto()
     REUSED = auto()
@@ -20,12 +20,12 @@ class Target(IntEnum):
     """Entries picked from such a target, which takes one more node."""
 
 
-def reshape(build: Builder, x: Value, shape: Sequence[Dim], *formers: Node, up_to: Target = Target.REUSED) -> Value:
-    """`formers` are the nodes being replaced. Besides their targets, they show which dimensions are never 0."""
+def reshape(build: Builder, x: Value, shape: Sequence[Dim], *replaced: Node, up_to: Target = Target.REUSED) -> Value:
+    """`replaced` are the nodes being replaced. Besides their targets, they show which dimensions are never 0."""
     shape = tuple(shape)
     if x.dims == shape:
         return x
-    reshapes = [node for node in formers if node.op == "Reshape" and node[1].dims is not None]
+    reshapes = [node for node in replaced if node.op == "Reshape" and node[1].dims is not None]
     if (target := constant_target(x.dims, shape, never_zero(reshapes))) is not None:
         return build.Reshape(x, target)
     if x.dims is not None:
@@ -59,7 +59,7 @@ def constant_target(source: Shape | None, shape: Shape, positive: Collection[Ato
     """A shape as Reshape's constant operand, in which 0 copies a dimension and -1 takes what is left."""
     if 0 in shape:
         return None
-    # A lone dynamic dimension is -1 even where it could be copied: knowing it for the batch, ONNX Runtime fuses an Add
+    # A lone dynamic dimension is -1 even where it could be copied: if it knows the batch, ONNX Runtime fuses an Add
     # into a slower normalization, and runs a speech encoder 4% slower.
     copied = source if source and sum(not isinstance(dim, int) for dim in shape) > 1 else ()
     target = [
@@ -68,7 +68,7 @@ def constant_target(source: Shape | None, shape: Shape, positive: Collection[Ato
     ]
     if -1 not in target:
         return target
-    # Beside a dimension that is 0, what is left has no one size, and the run would fail.
+    # If another dimension is 0, the -1 is ambiguous and the run would fail.
     is_solvable = all(_is_positive(dim, positive) for dim, entry in zip(shape, target) if entry == 0)
     return target if is_solvable and target.count(-1) == 1 else None
 
@@ -92,10 +92,10 @@ def _is_positive(dim: Dim, positive: Collection[Atom]) -> bool:
 def _with_target(build: Builder, x: Value, target: Value) -> Value:
     # A computed 0 must not copy a dimension of what is now another input.
     entries = target.entries
-    can_say_so = build.opset >= 14 and all(dims.at_most(0, entry) for entry in entries)
-    if not can_say_so and any(copied_if_zero(entries, axis, x.dims) != entry for axis, entry in enumerate(entries)):
+    can_allow_zero = build.opset >= 14 and all(dims.at_most(0, entry) for entry in entries)
+    if not can_allow_zero and any(copied_if_zero(entries, axis, x.dims) != entry for axis, entry in enumerate(entries)):
         raise NotKnown("a size may be 0, which Reshape would read as a copy")
-    return build.Reshape(x, target, allowzero=can_say_so or None)
+    return build.Reshape(x, target, allowzero=can_allow_zero or None)
 
 
 def _inserted_ones(short: Shape, long: Shape) -> list[int]:

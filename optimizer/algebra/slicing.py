@@ -10,7 +10,7 @@ from zoosmith.optimizer.rewrite import Builder
 
 
 def effective_cuts(node: Node) -> dict[int, Cut]:
-    """Those that do something."""
+    """The Slice's cuts by axis, without the no-ops."""
     before, after = node[0].shape, node.output.shape
     return {axis: cut for axis, cut in slice_cuts(node).items() if cut.step < 0 or before[axis] != after[axis]}
 

@@ -45,7 +45,7 @@ def chain_ending_in(node: Node) -> list[Node]:
 
 
 def exclusive_tail(chain: list[Node]) -> list[Node]:
-    """The nodes that go when the last does."""
+    """The nodes that become dead when the last one is removed."""
     start = len(chain) - 1
     while start and chain[start - 1].output.sole_reader is not None:
         start -= 1
@@ -53,7 +53,7 @@ def exclusive_tail(chain: list[Node]) -> list[Node]:
 
 
 def factors_of(chain: Sequence[Node]) -> list[Factor]:
-    """As they lie in the result, outermost first. Empty if no entry moves."""
+    """The factors in the result's order, outermost first. Empty if no entry moves."""
     factors: list[Factor] = []
     for node in chain:
         if node.op == "Transpose":

@@ -6,8 +6,8 @@ from zoosmith.optimizer.errors import NotKnown
 from zoosmith.optimizer.ir import Array, Node, Value, dtypes
 from zoosmith.optimizer.rewrite import Builder
 
-# Within this, a factor takes no plausible weight out of range, so a large one need not be read yet.
-_HARMLESS_FACTOR = 1e12
+# A factor up to this cannot overflow a plausible weight, so a large weight need not be loaded to check.
+_MAX_SAFE_FACTOR = 1e12
 
 
 def own_weight(node: Node, index: int = 1) -> Value:
@@ -20,7 +20,7 @@ def own_weight(node: Node, index: int = 1) -> Value:
 def scaled(build: Builder, weight: Value, factors: Array) -> Value:
     if (factors == 1).all():
         return weight
-    if weight.dtype == dtypes.FLOAT16 or weight.data.is_pooled or np.abs(factors).max() > _HARMLESS_FACTOR:
+    if weight.dtype == dtypes.FLOAT16 or weight.data.is_pooled or np.abs(factors).max() > _MAX_SAFE_FACTOR:
         return stored(build, weight.array * factors, weight.dtype)
     narrowed = factors.astype(dtypes.to_numpy(weight.dtype))
     return build.derive(np.errstate(over="raise")(lambda array: array * narrowed), weight)

@@ -11,7 +11,7 @@ from zoosmith.optimizer.ir.tensor import ArrayTensor
 
 _MAX_CONE_NODES = 64
 _MAX_INTERMEDIATE_BYTES = 32 << 20
-_MAX_SHARERS = 64
+_MAX_READERS = 64
 _MAX_UNROUNDED_BYTES = 1 << 20
 
 
@@ -26,7 +26,7 @@ def output_bytes(node: Node) -> int:
 
 
 def cone_of(root: Node) -> list[Node]:
-    """The node and all that it is computed through, each after its inputs."""
+    """The node and all its ancestors, in topological order."""
     cone: dict[Node, None] = {}
     budget = _MAX_CONE_NODES
 
@@ -46,21 +46,21 @@ def cone_of(root: Node) -> list[Node]:
 
 def freed_bytes(cone: list[Node]) -> int:
     """The size of the constants that nothing would need once the cone's last node is folded."""
-    dying = {cone[-1]}
+    dead = {cone[-1]}
     for node in reversed(cone):
-        if all(reader in dying for value in node.outputs for reader, _ in value.uses):
-            dying.add(node)
-    constants = {value for node in dying for value in node if value.tensor is not None}
+        if all(reader in dead for value in node.outputs for reader, _ in value.uses):
+            dead.add(node)
+    constants = {value for node in dead for value in node if value.tensor is not None}
     return sum(
         value.data.nbytes
         for value in constants
-        if all(reader in dying for reader, _ in value.uses) or _is_being_divided_up(value)
+        if all(reader in dead for reader, _ in value.uses) or _is_partitioned(value)
     )
 
 
-def _is_being_divided_up(weight: Value) -> bool:
-    """Whether all its readers will fold too, into no more than it holds, as when Slices take it apart."""
-    if not weight.data.is_large or len(weight.uses) > _MAX_SHARERS:
+def _is_partitioned(weight: Value) -> bool:
+    """Whether all its readers will fold too, into no more bytes than it has, as when Slices partition it."""
+    if not weight.data.is_large or len(weight.uses) > _MAX_READERS:
         return False
     readers = weight.readers()
     if not all(reader.outputs and reader.output.is_fixed for reader in readers):
@@ -97,7 +97,7 @@ def _is_read_unrounded(node: Node) -> bool:
     if output.dims is None or _known_size(output) > _MAX_UNROUNDED_BYTES:
         return False
     readers = [reader for reader, _ in output.uses if reader.outputs and reader.op not in MOVING]
-    return any(reader.is_stale or reader.output.is_fixed for reader in readers)  # of a stale one, the next round tells
+    return any(reader.is_stale or reader.output.is_fixed for reader in readers)  # stale: recheck next round
 
 
 def _known_size(value: Value) -> int:

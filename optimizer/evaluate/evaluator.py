@@ -18,7 +18,7 @@ _RUNTIME_LIMIT_BYTES = 32 << 20  # the runtime holds several copies of what it i
 
 
 def evaluate(node: Node) -> list[Tensor]:
-    """One tensor for each output. Raises NotKnown if the node is best left to run, or to fail, with the model."""
+    """One tensor for each output. Raises NotKnown if the node should be left for run time."""
     if node.op == "Constant":
         if (data := constant_data(node)) is None:
             raise NotKnown("the constant has no plain data")
@@ -58,7 +58,7 @@ def _kernel_for(node: Node) -> Kernel | None:
         limits, source = np.iinfo(dtypes.to_numpy(node.output.dtype)), node[0].array.astype(np.float64)
         if not ((source > limits.min - 1) & (source < limits.max + 1)).all():
             raise NotKnown("the cast is out of range, so its result depends on the machine")
-    # The runtime's own may be off in the last digit, as the model's steps then expect.
+    # The runtime may differ from numpy in the last digit, which matters before a step function.
     if op in TRANSCENDENTAL and node.output.dtype in dtypes.FLOATS and not Sensitivity().reaches_step(node.output):
         return TRANSCENDENTAL[op]
     return MOVING.get(op) or ARITHMETIC.get(op)

@@ -1,4 +1,4 @@
-"""The common operators in numpy, where that gives just what a runtime gives.
+"""The common operators in numpy, where the result is identical to a runtime's.
 
 A kernel takes the node and the arrays of its `data_inputs`, and may rely on its output's static shape.
 """

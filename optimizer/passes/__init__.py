@@ -1,1 +1,1 @@
-"""One module or package a pass. `zoosmith.optimizer.driver.pipeline` puts them in order."""
+"""One module or package per pass. `zoosmith.optimizer.driver.pipeline` puts them in order."""

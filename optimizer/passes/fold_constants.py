@@ -18,16 +18,16 @@ _SLACK_BYTES = 512  # about what a few nodes and their names take in the file
 def fold_constant(build: Builder, node: Node) -> list[Value | None] | None:
     """A node that is computed from constants is a constant, unless storing it would inflate the model.
 
-    A node that was too large to store is still looked through, so a small result of a large intermediate folds.
+    A small result still folds if it is computed from an intermediate that is too large to store.
     """
     cone = cone_of(node)
-    affordable = freed_bytes(cone) + _SLACK_BYTES
+    max_bytes = freed_bytes(cone) + _SLACK_BYTES
     if node.op != "Constant":
         with suppress(NotKnown):  # some sizes, such as NonZero's, are only known by computing
-            if output_bytes(node) > affordable:
+            if output_bytes(node) > max_bytes:
                 return None
     results = [tensor if value.uses else None for value, tensor in zip(node.outputs, evaluate_cone(cone))]
-    if node.op != "Constant" and sum(tensor.nbytes for tensor in results if tensor) > affordable:
+    if node.op != "Constant" and sum(tensor.nbytes for tensor in results if tensor) > max_bytes:
         return None
     return [build.constant(tensor) if tensor else None for tensor in results]
 

@@ -95,10 +95,10 @@ def fuse_log_softmax(build: Builder, x: Value, total: Node) -> Value:
     return build.LogSoftmax(x, axis=_softmax_axis(total))
 
 
-_BELOW_PEAK = x - op.ReduceMax(x, keepdims=1).named("peak")
+_MINUS_MAX = x - op.ReduceMax(x, keepdims=1).named("peak")
 
 
-@rule(op.Softmax(_BELOW_PEAK) | op.LogSoftmax(_BELOW_PEAK))
+@rule(op.Softmax(_MINUS_MAX) | op.LogSoftmax(_MINUS_MAX))
 def remove_softmax_shift(build: Builder, node: Node, x: Value, peak: Node) -> Value | None:
     """Softmax subtracts the maximum itself."""
     axes = _softmax_axis(peak), node.get("axis")

@@ -1,6 +1,6 @@
 """Put one operator in the place of a normalization that is spelled out.
 
-A scale and a shift that follow it are taken in later, by `fuse_linear`.
+A scale and a shift that follow it are folded in later, by `fuse_linear`.
 """
 
 import numpy as np
@@ -19,9 +19,9 @@ from zoosmith.optimizer.rewrite import Builder, constants, op, rule, variables
 (x,) = variables("x")
 scale, shift, floor = constants("scale shift floor")
 
-_NEGLIGIBLE_NORM = 1.001e-12  # PyTorch's default floor, as single precision has it
+_NEGLIGIBLE_NORM = 1.001e-12  # PyTorch's default floor, allowing for float32 rounding
 _SMALLEST_OFFSET = 1e-3
-_MAX_NORMALIZED_ENTRIES = 1 << 14  # each takes a stored weight of 1
+_MAX_NORMALIZED_ENTRIES = 1 << 14  # each adds a stored scale of 1
 
 _FACTOR = (inverse_root(VARIANCE) * scale).named("factor") | inverse_root(VARIANCE).named("factor")
 _DISTRIBUTED = x * _FACTOR + (shift - MEAN * _FACTOR)  # as Keras writes it
@@ -115,13 +115,13 @@ def fuse_l2_normalization(
 ) -> Value | None:
     """x / max(|x|, 1e-12) along the last axis is LpNormalization, where x has a bias.
 
-    Both make 0 of a zero vector. The bare x / |x| makes NaN of it and a higher floor shortens real vectors, so
+    Both give 0 for a zero vector. A plain x / |x| gives NaN there and a higher floor shortens real vectors, so
     those stay. Along other axes the operator is slower.
     """
     least = np.asarray(clip.get("min", 0)).item() if clip else _epsilon(floor, x) if floor else 0
     is_last_axis = norm.get("keepdims") and reduced_axes(norm) == [x.rank - 1]
-    is_floor_idle = 0 < least <= _NEGLIGIBLE_NORM and _has_offset(x)
-    return build.LpNormalization(x, axis=-1) if is_last_axis and is_floor_idle else None
+    is_floor_negligible = 0 < least <= _NEGLIGIBLE_NORM and _has_offset(x)
+    return build.LpNormalization(x, axis=-1) if is_last_axis and is_floor_negligible else None
 
 
 def _has_offset(x: Value) -> bool:

@@ -40,7 +40,7 @@ def replace_sizes_with_scales(build: Builder, node: Node) -> Value | None:
     return None if scales is None else _resize(build, node, node[0], scales=scales)
 
 
-@rule(*RESIZING, may_add_nodes=True)  # a few on shapes, which cost nothing beside a Resize
+@rule(*RESIZING, may_add_nodes=True)  # a few shape nodes, negligible next to a Resize
 def fuse_resizes(build: Builder, node: Node) -> dict[Value, Value] | None:
     """Two Resizes that sample alike and change different axes are one.
 
@@ -80,7 +80,7 @@ def _sampling(node: Node) -> list[object]:
 
 
 def _changes(node: Node) -> dict[int, float | None]:
-    """The axes that the node may change, each with its scale if a scale can say exactly the same."""
+    """The axes that the node may change, each with an exactly equivalent scale, or None."""
     if node.get("coordinate_transformation_mode") in _MOVE_UNSCALED_AXES:
         raise NotKnown("this mode moves the axes that it does not scale")
     scales, sizes = resize_request(node)
@@ -104,12 +104,12 @@ def _can_resize_at_once(node: Node, axes: set[int]) -> bool:
 
 
 def _may_be_skipped(node: Node, changes: dict[int, float | None]) -> bool:
-    """Where scales such as 1.2 leave a small shape as it is, the runtime copies; fused with more, it would sample."""
+    """If a scale such as 1.2 leaves the shape unchanged, the runtime only copies. A fused Resize would resample."""
     old, new = node[0].shape, node.output.shape
     scales = resize_request(node).scales
-    # From 1.5, only a size of 1 stays, and sampling that is copying it.
-    hesitant = [axis for axis in changes if 1 < scales.get(axis, 0) < 1.5]
-    return any(not dims.at_most(old[axis] + 1, new[axis]) for axis in hesitant)
+    # From a scale of 1.5, only a size of 1 is unchanged, and resampling that equals copying it.
+    barely_scaled = [axis for axis in changes if 1 < scales.get(axis, 0) < 1.5]
+    return any(not dims.at_most(old[axis] + 1, new[axis]) for axis in barely_scaled)
 
 
 def _sizes_sample_alike(node: Node) -> bool:

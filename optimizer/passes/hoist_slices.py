@@ -32,8 +32,8 @@ def hoist_slice(build: Builder, node: Node) -> Value | None:
     if len(cuts) != 1 or producer is None:
         return None
     ((axis, cut),) = cuts.items()
-    if producer.op == "Attention" and not _leaves_some(cut, node.output.shape[axis]):
-        return None  # the runtime refuses to attend with no queries
+    if producer.op == "Attention" and not _keeps_entries(cut, node.output.shape[axis]):
+        return None  # the runtime rejects an Attention with no queries
     if producer.op == "Attention" and node.output.dtype == DOUBLE:
         return None  # older runtimes fail on a single query then
     sliced, from_end = _sliced_inputs(node[0], axis), axis - node[0].rank
@@ -44,8 +44,8 @@ def hoist_slice(build: Builder, node: Node) -> Value | None:
     return build.like(producer, *operands) if sliced else None
 
 
-def _leaves_some(cut: Cut, size: Dim) -> bool:
-    """Of an axis that has some. `size` is what is left."""
+def _keeps_entries(cut: Cut, size: Dim) -> bool:
+    """Whether the cut keeps at least one entry of a non-empty axis. `size` is the size after the cut."""
     if isinstance(size, int):
         return size > 0
     start, end, step = cut

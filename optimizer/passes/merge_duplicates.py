@@ -15,7 +15,7 @@ from zoosmith.optimizer.rewrite import Rewriter, sweep
 
 EXACT = True
 
-# Runtimes find a quantized operator by the DequantizeLinear that feeds it alone.
+# Runtimes recognise a quantized operator only if it has its own DequantizeLinear.
 _NEVER_SHARED = RANDOM | {"DequantizeLinear"}
 
 
@@ -30,9 +30,9 @@ def merge_common_subexpressions(rewriter: Rewriter) -> None:
                 continue
             key = _key(node)
             for scope in scopes:
-                twin = seen.get((scope, key))
-                if twin is not None and twin.is_live and twin.position < node.position:
-                    rewriter.replace(node, twin.outputs)
+                earlier = seen.get((scope, key))
+                if earlier is not None and earlier.is_live and earlier.position < node.position:
+                    rewriter.replace(node, earlier.outputs)
                     break
             else:
                 seen[graph, key] = node
@@ -46,7 +46,7 @@ def _is_pure(node: Node) -> bool:
 
 def _key(node: Node) -> Hashable:
     if node.op in REDUCTIONS:
-        with suppress(NotKnown):  # one exporter writes the same axis now as -1 and now as 2
+        with suppress(NotKnown):  # one model may write the same axis as both -1 and 2
             return node.op, node[0], node.get("keepdims"), *reduced_axes(node)
     key: tuple[Hashable, ...] = node.op, *(sorted(node.inputs, key=id) if node.op in COMMUTATIVE else node.inputs)
     if node.attrs:

@@ -56,8 +56,8 @@ def _proved(model: Model) -> dict[Atom, Dim]:
         proved, mentioned = dict[Atom, Dim](), set[Atom]()
         for atom, dim in (finding for each in constraints for finding in find(each)):
             leaves = set(dims.leaves(dim))
-            is_apart = atom not in proved and atom not in mentioned | leaves and leaves.isdisjoint(proved)
-            if is_apart and all(leaf.kind not in ("anonymous", "opaque") for leaf in leaves):
+            is_independent = atom not in proved and atom not in mentioned | leaves and leaves.isdisjoint(proved)
+            if is_independent and all(leaf.kind not in ("anonymous", "opaque") for leaf in leaves):
                 proved[atom] = dim
                 mentioned |= leaves
         if proved:
@@ -84,7 +84,7 @@ def _nonzero_factors(dim: Dim) -> Findings:
 
 
 def _within_table(cuts: set[Dim], lengths: set[Dim]) -> Findings:
-    """A table that is cut to a length, and then has to match that length, limits it."""
+    """If a table is sliced to a length and must then match it, the length is at most the table's size."""
     for cut in sorted(cuts, key=repr):
         for rows, length in permutations(dims.operands(cut, "min"), 2):
             if isinstance(rows, int) and rows > 1 and length in lengths and (atom := _input_atom(length)):

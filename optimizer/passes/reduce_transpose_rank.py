@@ -23,7 +23,7 @@ def merge_neighbouring_axes(build: Builder, node: Node) -> Value | None:
     before = transpose[0].made_by(*RESHAPING)
     if before is None or not before.output.sole_reader:
         return None
-    # Merging dynamic axes may ask for a size that no node computes. Then the static ones alone are merged.
+    # Merging dynamic axes may need a size that no node computes. Then the static ones alone are merged.
     for may_merge in (_always, _both_static):
         plan = views.lowest_rank(views.coalesce(views.factors_of([transpose]), may_merge))
         if 0 < len(plan.perm) < transpose.output.rank:

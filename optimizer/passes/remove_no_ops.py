@@ -56,7 +56,7 @@ def remove_same_shape(node: Node) -> Value | None:
     """A reshape, Expand, Tile or forward Slice that keeps the shape keeps the entries."""
     before, after = node[0].shape, node.output.shape
     kept = [old for old, new in zip(before, after) if old == new]
-    # A reshape keeps the size, so one dimension cannot differ alone, whatever it is called.
+    # A reshape keeps the size, so if all other dimensions are equal, the remaining one is too.
     is_renamed = node.op in RESHAPING and len(kept) == len(before) - 1 and all(dims.at_most(1, dim) for dim in kept)
     if len(before) != len(after) or not (before == after or is_renamed):
         return None
@@ -122,7 +122,7 @@ def remove_neutral_operand(build: Builder, node: Node) -> Value | None:
         return None
     for x, other in (node, reversed(list(node))) if node.op in COMMUTATIVE else (node,):
         if is_uniformly(other, _NEUTRAL[node.op]) and fits_into(other, x):
-            # Adding 0 makes +0 of -0, and a division tells them apart.
+            # Adding 0 turns -0 into +0, and a division tells them apart.
             signs_zero = node.op in ("Add", "Sub") and x.dtype in dtypes.FLOATS and not is_rounded(x)
             is_needed = signs_zero and build.sensitivity.reaches_pole(node.output)
             return None if is_needed or is_fused_by_runtimes(node.output) else x

@@ -51,7 +51,7 @@ def split_without_sequence(build: Builder, node: Node) -> Value | None:
     axis = x.axis(node.get("axis"))
     if split is None and not node.get("keepdims"):
         if any(reader.op == "ConcatFromSequence" for reader in readers) or x.size(axis) > _MAX_ITEMS:
-            return None  # only the Gathers of the items that are read are to stay
+            return None  # this would keep a Gather for every item
         parts = [build.Gather(x, np.int64(index), axis=axis) for index in range(x.size(axis))]
     elif split is not None and split.rank == 1:
         sizes = split if split.dtype == INT64 else split.array.tolist()

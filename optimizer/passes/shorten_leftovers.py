@@ -19,7 +19,7 @@ _GROWTH_ALLOWED = 0.005  # of the weights' size
 def fuse_batch_normalization(build: Builder, node: Node, x: Value, product: Node) -> Value | None:
     """A scale and a shift for each channel of an image are one BatchNormalization.
 
-    ONNX Runtime can do that in the blocked layout of its convolutions, which a Mul or an Add makes it leave.
+    ONNX Runtime can do that in the blocked layout of its convolutions, but not a Mul or an Add.
     """
     affine = as_affine(node)[1].after(as_affine(product)[1])
     if x.rank < (4 if affine.scale.size == affine.shift.size == 1 else 3):
@@ -38,7 +38,7 @@ def fold_affordable_constants(rewriter: Rewriter) -> None:
         if node.outputs and node.output.is_fixed and any(_needs_inputs(reader) for reader, _ in node.output.uses):
             with suppress(NotKnown):
                 costs[node] = output_bytes(node) - freed_bytes(cone_of(node))
-    # All or none of those that could fit, so that optimizing the result again finds no fresh allowance to spend.
+    # Fold all that fit or none, so that optimizing the result again does not fold more.
     allowance = model.weight_bytes * _GROWTH_ALLOWED
     affordable = [node for node, growth in costs.items() if growth <= allowance]
     if sum(costs[node] for node in affordable) <= allowance:
@@ -51,7 +51,7 @@ def fold_affordable_constants(rewriter: Rewriter) -> None:
 def compute_values_before_scores(rewriter: Rewriter) -> None:
     """An attention's values are computed before its scores, which are then still in the cache for the product.
 
-    ONNX Runtime starts on the operand of a node that is listed later, so the values' last node goes after the Softmax.
+    ONNX Runtime computes the operand that is listed later first, so the values' last node goes after the Softmax.
     """
     for node in rewriter.model.order:
         if node.op == "MatMul" and len([*node]) == 2 and (softmax := node[0].made_by("Softmax")):

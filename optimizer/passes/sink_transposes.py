@@ -75,7 +75,7 @@ class _Region:
         return bool((node := value.made_by("Transpose")) and permutation(node) == self.perm)
 
     def _is_free(self, value: Value) -> bool:
-        """Whether it is to be had in the other layout without a new node."""
+        """Whether it is available in the other layout without a new node."""
         if value.tensor is not None:
             is_short_vector = value.data.is_pooled and sum(dim != 1 for dim in value.shape) == 1
             return not value.data.is_large or len(value.uses) == 1 or is_short_vector
@@ -122,8 +122,10 @@ class _Region:
     def gain(self) -> int:
         gain = 0
         for value in self._entering():
-            goes = value.made_by("Transpose") is not None and all(reader in self.nodes for reader, _ in value.uses)
-            gain += goes - (not self._is_free(value))
+            is_removed = value.made_by("Transpose") is not None and all(
+                reader in self.nodes for reader, _ in value.uses
+            )
+            gain += is_removed - (not self._is_free(value))
         for _, readers in self._leaving():
             gain += sum(reader.op == "Transpose" and permutation(reader) == inverse(self.perm) for reader in readers)
             gain -= any(reader.op != "Transpose" for reader in readers)

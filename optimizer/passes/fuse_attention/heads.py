@@ -48,18 +48,18 @@ def join_heads(build: Builder, node: Node, attention: Node, query: Value, key: V
     if len(attention.inputs) > 4 or len(attention.outputs) > 1:
         return None
     operands = (query, key, value)
-    if sum(map(_joins_for_free, operands)) < 2:
+    if sum(map(_joins_without_transpose, operands)) < 2:
         return None
     if not isinstance(value.shape[-1], int):
         return None  # ONNX would infer a width of 0
     if query.dtype != FLOAT and query.size(1) != key.size(1):
-        return None  # ONNX Runtime 1.23 gets halves wrong where heads are both shared and joined
+        return None  # ONNX Runtime 1.23 gets float16 wrong where heads are both shared and joined
     joined = [_joined(build, operand) for operand in operands]
     result = build.like(attention, *joined, q_num_heads=query.size(1), kv_num_heads=key.size(1))
     return reshape(build, result, node.output.shape)
 
 
-def _joins_for_free(heads: Value) -> bool:
+def _joins_without_transpose(heads: Value) -> bool:
     if rotary := heads.made_by("RotaryEmbedding"):
         heads = rotary[0]
     transpose = heads.made_by("Transpose")

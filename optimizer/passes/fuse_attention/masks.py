@@ -1,4 +1,4 @@
-"""What can be known of an attention mask."""
+"""Static analysis of attention masks."""
 
 import math
 
@@ -13,7 +13,7 @@ from zoosmith.optimizer.ir.dtypes import BOOL
 from zoosmith.optimizer.ir.settings import slice_cuts
 
 _DEPTH = 8
-_SILENCING = -1e30  # beside this, no score counts; a mere -1e4 can be outweighed
+_MASKED_OUT = -1e30  # masks out any score, whereas a large score can outweigh -1e4
 _CONSTANT_LIMIT_BYTES = 32 << 20
 
 
@@ -36,8 +36,8 @@ def lowest_entry(mask: Value, depth: int = _DEPTH) -> float | None:
     return lowest if lowest >= np.finfo(np.float32).min else -math.inf
 
 
-def is_silencing(fill: Value) -> bool:
-    return bool(uniform_entry(fill) <= _SILENCING)
+def masks_out(fill: Value) -> bool:
+    return bool(uniform_entry(fill) <= _MASKED_OUT)
 
 
 def covers(mask: Value, logits: Value) -> bool:
@@ -49,20 +49,20 @@ def covers(mask: Value, logits: Value) -> bool:
 
 
 def is_causal(mask: Value) -> bool:
-    """Whether an additive mask is 0 up to the diagonal of its last two axes, and silences all above it."""
+    """Whether an additive mask is 0 up to the diagonal of its last two axes, and masks out all above it."""
     try:
         if mask.rank < 2 or mask.shape[-1] != mask.shape[-2]:
             return False
         if mask.tensor is not None:
             below = np.tri(mask.size(-1), dtype=bool)
-            return bool(np.where(below, _array(mask) == 0, _array(mask) <= _SILENCING).all())
+            return bool(np.where(below, _array(mask) == 0, _array(mask) <= _MASKED_OUT).all())
         if (node := mask.made_by("Expand", "Reshape", "Unsqueeze")) and node[0].shape[-2:] == mask.shape[-2:]:
             return is_causal(node[0])
         if node := mask.made_by("Trilu"):
-            return bool(node.get("upper") and node.get("k", 0) == 1 and is_silencing(node[0]))
+            return bool(node.get("upper") and node.get("k", 0) == 1 and masks_out(node[0]))
         if (node := mask.made_by("Where")) and node[0].shape[-2:] == mask.shape[-2:]:
             seen, hidden = (node[1], node[2]) if _is_true_up_to_diagonal(node[0]) else (node[2], node[1])
-            return is_uniformly(seen, 0) and is_silencing(hidden)
+            return is_uniformly(seen, 0) and masks_out(hidden)
     except NotKnown:
         pass
     return False
@@ -81,7 +81,7 @@ def _is_true_up_to_diagonal(test: Value) -> bool:
     elif (node := test.made_by("Equal")) and is_uniformly(node[1], 0) and node[1].rank <= node[0].rank:
         return not _is_true_up_to_diagonal(node[0])
     elif (node := test.made_by("Slice")) and all(cut.start == 0 and cut.step == 1 for cut in slice_cuts(node).values()):
-        return _is_true_up_to_diagonal(node[0])  # a corner of a triangle is one
+        return _is_true_up_to_diagonal(node[0])  # the top left corner is triangular too
     elif node := test.made_by("Trilu"):
         if (node.get("upper"), node.get("k", 0)) in ((0, 0), (1, 1)) and is_uniformly(node[0], 1):
             return not node.get("upper")

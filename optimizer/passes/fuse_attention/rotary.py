@@ -75,7 +75,7 @@ def _repeats_halves(table: Value, depth: int = _DEPTH) -> bool:
 
 
 def _rotate(build: Builder, x: Value, cos: Value, sin: Value) -> Value:
-    """Heads may come before positions or after. The operator wants one row of angles for each batch and position."""
+    """Heads may come before positions or after. The operator needs one row of angles for each batch and position."""
     shape = (1,) * (4 - cos.rank) + cos.shape
     if cos.shape != sin.shape or len(shape) != 4 or not shape_fits(shape[:3], x.shape[:3]):
         raise NotKnown("the tables do not fit the input")

@@ -11,7 +11,7 @@ from zoosmith.optimizer.errors import NotKnown
 from zoosmith.optimizer.ir import Node, Value
 from zoosmith.optimizer.ir.dtypes import FLOAT
 from zoosmith.optimizer.ir.settings import einsum_terms
-from zoosmith.optimizer.passes.fuse_attention.masks import covers, is_causal, is_silencing, lowest_entry
+from zoosmith.optimizer.passes.fuse_attention.masks import covers, is_causal, lowest_entry, masks_out
 from zoosmith.optimizer.rewrite import Builder, op, rule, variables
 
 logits, value = variables("logits value")
@@ -21,11 +21,11 @@ _JUST_BELOW_ONE = float(np.nextafter(np.float32(1), np.float32(0)))
 _MAX_STEPS = 6
 
 _WEIGHTS = op.Softmax(logits).named("softmax")
-_GUARDED = op.Where(op.IsNaN(_WEIGHTS), 0, _WEIGHTS)  # how PyTorch zeroes the rows that a mask silences wholly
+_GUARDED = op.Where(op.IsNaN(_WEIGHTS), 0, _WEIGHTS)  # how PyTorch zeroes fully masked rows
 
 
 class Fill(NamedTuple):
-    """Scores are replaced by a silencing constant, except where the condition is `keeps_when`."""
+    """Scores are replaced by a large negative constant, except where the condition is `keeps_when`."""
 
     condition: Value
     keeps_when: bool
@@ -59,11 +59,11 @@ def _scores(logits: Value) -> Scores:
         else:
             keeps_when = _is_product(node[1])
             logits, constant = (node[1], node[2]) if keeps_when else (node[2], node[1])
-            if not is_silencing(constant):
+            if not masks_out(constant):
                 break
             fills.append(Fill(node[0], keeps_when, constant))
         if not logits.dims or logits.dims[:-1] != node.output.shape[:-1] or logits.rank != node.output.rank:
-            break  # whether a mask adds keys is for the product with the values to show
+            break  # the last axis (keys) is checked later, against the values
     raise NotKnown("the scores are not a product of queries and keys")
 
 
@@ -168,7 +168,7 @@ def _additive(build: Builder, fill: Fill) -> Value:
 def _combined(
     build: Builder, masks: list[Value], logits: Value, query: Value, keys: Value, is_guarded: bool
 ) -> Value | None:
-    """The masks as one that Attention treats just as the Softmax did."""
+    """Merge the masks into one, for which Attention gives the same result as the Softmax did."""
     if not masks:
         return None
     mask, *others = masks
@@ -181,11 +181,11 @@ def _combined(
         raise NotKnown("a wholly masked row was NaN, and would be 0")
     if lowest is None and not is_guarded:
         peak = build.ReduceMax(mask, axes=[-1] if mask.rank else None)
-        mask = build.Add(mask, build.Mul(peak, 0.0))  # which keeps that NaN, should there be such a row
+        mask = build.Add(mask, build.Mul(peak, 0.0))  # keeps the NaN of a fully masked row
     if lowest is None or lowest <= _LOWEST:
-        # ONNX Runtime takes the lowest float for -inf and zeroes such a row, where Softmax weighs all keys alike.
+        # ONNX Runtime treats the lowest float as -inf and zeroes such a row, but Softmax weighs all keys alike.
         mask = build.Mul(mask, _JUST_BELOW_ONE)
-    if mask.shape[-2:] != logits.shape[-2:]:  # nor does it broadcast a mask along these two axes
+    if mask.shape[-2:] != logits.shape[-2:]:  # ONNX Runtime does not broadcast a mask along these two axes
         lengths = build.Shape(query, start=-2, end=-1), build.Shape(keys, start=-1)
         mask = build.Expand(mask, build.Concat(*lengths, axis=0))
     return build.Unsqueeze(mask, axes=[1]) if logits.rank == mask.rank == 3 else mask

@@ -1,4 +1,4 @@
-"""Linear operators in a row."""
+"""Merge consecutive linear operators."""
 
 import math
 
@@ -13,7 +13,7 @@ from zoosmith.optimizer.ir.settings import Window
 from zoosmith.optimizer.rewrite import Builder, op, rule, variables
 
 (x,) = variables("x")
-_MOST_ENTRIES = 1 << 20  # the weights are multiplied in memory
+_MAX_ENTRIES = 1 << 20  # the weights are multiplied in memory
 
 
 @rule(op.Conv(op.Conv(x).exclusive("first"), group=1), dtypes={FLOAT, DOUBLE})
@@ -23,11 +23,11 @@ def merge_convolutions(build: Builder, node: Node, first: Node, x: Value) -> Val
     (middle, channels, *_), (maps, _, *kernel) = inner.static_shape, outer.static_shape
     entries = maps * channels * math.prod(kernel)
     before = middle * channels + math.prod(outer.static_shape)
-    if not is_pointwise(first) or not entries < before <= _MOST_ENTRIES:
+    if not is_pointwise(first) or not entries < before <= _MAX_ENTRIES:
         return None
     shift = np.broadcast_to(bias_of(first), middle)
     if shift.any() and Window.of(node).is_padded:
-        return None  # the padding would miss the shift
+        return None  # the shift would not apply to the padding
     require_small_shifts(x.dtype, shift)
     taps = np.moveaxis(outer.array.astype(np.float64), 1, -1)
     # Not by BLAS, whose order of additions differs between CPUs.

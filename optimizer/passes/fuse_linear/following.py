@@ -1,4 +1,4 @@
-"""A scale or a shift goes up the graph, to an operator that can apply it for free."""
+"""Fold a scale or a shift into an earlier operator."""
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from zoosmith.optimizer.ir import Array, Node, Value, dtypes
 from zoosmith.optimizer.ir.settings import permutation
 from zoosmith.optimizer.rewrite import Builder, rule
 
-_FARTHEST = 12
+_MAX_STEPS = 12
 _CHANNEL_NORMS = ("BatchNormalization", "GroupNormalization", "InstanceNormalization")
 _ABSORBING = ("Conv", "ConvTranspose", "Gemm", "LayerNormalization", "MatMul", "RMSNormalization", *_CHANNEL_NORMS)
 _PASSING = (*AFFINE_OPS, *VIEWS, "LeakyRelu", "Relu", "Split", "Where")
@@ -29,13 +29,13 @@ def fold_into_producer(build: Builder, node: Node) -> dict[Value, Value] | None:
         return None
     x, affine = as_affine(node)
     if not affine.scales and not affine.shifts:
-        return None  # whether to remove it is for `remove_neutral_operand` to say
+        return None  # left to `remove_neutral_operand`
     folder = _Folder(build, node)
     return {node.output: folder.apply(x, affine)} | folder.siblings
 
 
 def _leads_to_constants(value: Value) -> bool:
-    """A quick look, since most arithmetic has nothing to join."""
+    """A cheap first check, since most arithmetic cannot be folded."""
     node = value.made_by(*_ABSORBING, *_PASSING)
     if node is None or value.sole_reader is None:
         return False
@@ -47,16 +47,16 @@ class _Folder:
         self.build = build
         self.root = root
         self.siblings: dict[Value, Value] = {}
-        """The other outputs of the nodes that were made anew."""
+        """The other outputs of the rebuilt nodes."""
         self.steps = 0
 
     def apply(self, value: Value, affine: Affine) -> Value:
-        """The value after the affine map, in as many nodes as it takes now."""
+        """The value with the affine map applied, without adding nodes."""
         if not affine.scales and not affine.shifts:
             return value
         node = value.made_by(*_ABSORBING, *_PASSING)
         self.steps += 1
-        if node is None or value.sole_reader is None or self.steps > _FARTHEST:
+        if node is None or value.sole_reader is None or self.steps > _MAX_STEPS:
             raise NotKnown("no operator above can absorb it, or other nodes read what lies between")
         match node.op:
             case "Split":
@@ -81,7 +81,7 @@ class _Folder:
                 affine = affine.before_transpose(permutation(node))
             case op if op in VIEWS:
                 affine = affine.before_reshape(node[0], value)
-            case _ if affine.shifts or (affine.scale <= 0).any():  # a rectifier lets only a positive scale by
+            case _ if affine.shifts or (affine.scale <= 0).any():  # Relu commutes only with a positive scale
                 raise NotKnown("a rectifier passes on only a positive scale")
         return self.build.like(node, self.apply(node[0], affine))
 
@@ -89,8 +89,8 @@ class _Folder:
         return stored(self.build, exact, like.dtype)
 
     def shifted(self, bias: Array, scale: Array, shift: Array) -> Array:
-        """What a bias becomes."""
-        if self.root.op != "BatchNormalization":  # runtimes merge that one's mean and bias just so
+        """The bias after the scale and the shift."""
+        if self.root.op != "BatchNormalization":  # runtimes merge its mean and bias in the same way
             require_small_shifts(self.root.output.dtype, bias * scale, shift)
         result: Array = bias * scale + shift
         return result

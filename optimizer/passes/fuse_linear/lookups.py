@@ -16,8 +16,8 @@ EXACT = True
 classes, depth, table, off_and_on = constants("classes depth table off_and_on")
 
 _INDEX_TYPES = (dtypes.INT32, dtypes.INT64)
-_LARGEST_TABLE_BYTES = 4 << 20
-_LARGEST_REGION = 32
+_MAX_TABLE_BYTES = 4 << 20
+_MAX_REGION_NODES = 32
 _ONE_HOT = op.OneHot(indices, depth, off_and_on, axis=-1)
 
 
@@ -53,11 +53,11 @@ def _with_zero_row(build: Builder, product: Node, indices: Value) -> Value:
 @rule(op.Gather(table, indices, axis=0), dtypes=dtypes.FLOATS, may_add_nodes=True)
 def fold_into_table(build: Builder, node: Node, table: Value, indices: Value) -> dict[Value, Value] | None:
     """Entrywise work on the rows that a Gather picks from a table is done once, on the table."""
-    if own_weight(node, 0).data.nbytes > _LARGEST_TABLE_BYTES or indices.is_fixed:
+    if own_weight(node, 0).data.nbytes > _MAX_TABLE_BYTES or indices.is_fixed:
         return None
     # `live` is what nodes outside the region read. The region can only end where that is one value.
     region, live, best = [node.output], {node.output}, 0
-    while len(region) < _LARGEST_REGION and (step := _next_step(region, live, table)):
+    while len(region) < _MAX_REGION_NODES and (step := _next_step(region, live, table)):
         region.append(step.output)
         live = {value for value in region if any(not r.outputs or r.output not in region for r, _ in value.uses)}
         best = len(region) if len(live) == 1 and step.output in live else best

@@ -1,4 +1,4 @@
-"""A Pad goes into the window operator that reads it."""
+"""Fold a Pad into the convolution or pool that reads it."""
 
 import math
 
@@ -54,5 +54,5 @@ def fold_pad_into_pool(build: Builder, node: Node, x: Value, pad: Node) -> Value
     if is_average and any(own) and not node.get("count_include_pad"):
         return None
     if not has_pixels(x):
-        return None  # a pool refuses an empty image, however it would pad it
+        return None  # a pool rejects an empty image, even with padding
     return build.like(node, x, pads=pads, auto_pad=None, count_include_pad=1 if is_average else None)

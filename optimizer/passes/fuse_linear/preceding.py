@@ -1,4 +1,4 @@
-"""A scale, a shift or a change of order goes into the linear operator that reads it."""
+"""Fold a scale, a shift or a Transpose into the linear operator that reads it."""
 
 import math
 from collections.abc import Callable

@@ -36,7 +36,7 @@ def swap_negated_branches(build: Builder, node: Node, condition: Value) -> list[
 def inline_only_viable_branch(rewriter: Rewriter) -> None:
     """A branch that cannot run, or whose result a later operator rejects, is not taken in any run that succeeds.
 
-    PyTorch exports `squeeze(dim)` so: squeeze if the size is 1, or else pass the tensor on as it is.
+    PyTorch exports `squeeze(dim)` this way: squeeze if the size is 1, or else pass the tensor on as it is.
     """
     model = rewriter.model
     for node in model.order:
@@ -51,7 +51,7 @@ def _leads_to_failure(choice: Node, branch: Graph, model: Model) -> bool:
         return True
     if all(value.dims is not None for value in choice.outputs):
         return False
-    # Infer what follows as if the branch were taken, and then forget it.
+    # Infer what follows as if the branch were taken, then restore the shapes.
     serial = model.serial
     saved = {value: (value.dims, value.content) for value in choice.outputs}
     try:

@@ -27,7 +27,7 @@ def merge_casts(build: Builder, node: Node, inner: Node, x: Value) -> Value | No
 
 
 def _holds_all_of(wide: int, narrow: int) -> bool:
-    if narrow in dtypes.INTEGERS and wide in dtypes.FLOATS:  # numpy calls int64 to double safe
+    if narrow in dtypes.INTEGERS and wide in dtypes.FLOATS:  # numpy considers int64 to double a safe cast
         return dtypes.bits(narrow) < dtypes.bits(wide)
     return bool(np.can_cast(dtypes.to_numpy(narrow), dtypes.to_numpy(wide)))
 
@@ -51,7 +51,7 @@ def merge_clamps(build: Builder, node: Node) -> Value | None:
 def _clamp(node: Node) -> tuple[Value, float, float]:
     x, low, high = node[0], 0.0, math.inf
     if node.op == "Clip":
-        # Left out, a bound is the largest finite number.
+        # An omitted bound defaults to the largest finite number.
         largest = float(np.finfo(dtypes.to_numpy(node.output.dtype)).max)
         low, high = (np.asarray(node.get(*bound)).item() for bound in (("min", -largest), ("max", largest)))
     elif node.op != "Relu":

@@ -17,7 +17,7 @@ EXACT = True
 
 (x,) = variables("x")
 index = constant("index")
-_WIDEST_CONCAT = 256  # merging a long chain into one ever wider node would be quadratic
+_MAX_CONCAT_INPUTS = 256  # merging a long chain into one ever wider node would be quadratic
 _MAX_INDICES = 128
 _MIN_GATHERED_BLOCK = 16  # entries; the runtime copies one block for each index
 
@@ -55,7 +55,7 @@ def remove_split_of_concat(node: Node, concat: Node) -> list[Value] | None:
 def slice_one_part(build: Builder, node: Node, concat: Node) -> Value | None:
     """A Slice that lies within one part of a Concat needs only that part."""
     axis, kept = single_cut(node)
-    if axis != concat.output.axis(concat.get("axis")) or not kept or len(concat.inputs) > _WIDEST_CONCAT:
+    if axis != concat.output.axis(concat.get("axis")) or not kept or len(concat.inputs) > _MAX_CONCAT_INPUTS:
         return None
     offset = 0
     for part in concat:
@@ -69,13 +69,13 @@ def slice_one_part(build: Builder, node: Node, concat: Node) -> Value | None:
 @rule("Concat")
 def merge_concats(build: Builder, node: Node) -> Value | None:
     """A Concat takes in the parts of those it reads on the same axis, and joins neighbouring constants."""
-    if len(node.inputs) > _WIDEST_CONCAT:
+    if len(node.inputs) > _MAX_CONCAT_INPUTS:
         return None
     parts = []
     for part in node:
         inner = part.made_by("Concat")
         is_nested = inner is not None and part.sole_reader is not None and _on_same_axis(inner, node)
-        parts += list(inner) if inner and is_nested and len(inner.inputs) < _WIDEST_CONCAT else [part]
+        parts += list(inner) if inner and is_nested and len(inner.inputs) < _MAX_CONCAT_INPUTS else [part]
     runs = [(small, list(run)) for small, run in groupby(parts, lambda v: v.tensor is not None and not v.data.is_large)]
     has_constants_to_join = any(small and len(run) > 1 for small, run in runs)
     if node.output.is_fixed or (parts == node.inputs and not has_constants_to_join):

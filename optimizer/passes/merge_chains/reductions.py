@@ -12,7 +12,7 @@ from zoosmith.optimizer.rewrite import Builder, constant, op, rule, variables
 (x,) = variables("x")
 scale = constant("scale")
 
-_DEEPEST_STATISTIC = 8
+_MAX_DEPTH = 8
 
 
 @rule("ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum")
@@ -64,7 +64,7 @@ def restore_reduced_axes_early(build: Builder, node: Node) -> dict[Value, Value]
 
     if node[0].rank >= node.output.rank or not node[0].made_by(*ELEMENTWISE, *REDUCTIONS):
         return None
-    with_axes(node[0], _DEEPEST_STATISTIC)
+    with_axes(node[0], _MAX_DEPTH)
     originals = {value.producer for value in copies}
     outside = [reader for value in copies for reader in value.readers() if reader not in originals]
     if not all(reader.op in RESHAPING and reader.output.dims == node.output.dims for reader in outside):

@@ -40,15 +40,15 @@ def merge_views(build: Builder, node: Node) -> Value | None:
     if not node[0].made_by(*VIEWS) and not _may_be_reshape(node):
         return None
     whole = views.chain_ending_in(node)
-    going = views.exclusive_tail(whole)
+    exclusive = views.exclusive_tail(whole)
     for chain in (whole[start:] for start in range(len(whole))):
         if len(chain) == 1 and not _may_be_reshape(node):
             break
-        affordable = _count(min(chain, going, key=len))
-        plans = [plan for plan in _plans(chain) if _is_better(_cost(plan, chain), _count(chain), affordable)]
+        removable = _count(min(chain, exclusive, key=len))
+        plans = [plan for plan in _plans(chain) if _is_better(_cost(plan, chain), _count(chain), removable)]
         plans.sort(key=lambda plan: _cost(plan, chain))
         for target, plan in itertools.product(Target, plans):
-            if target == Target.GATHERED and _cost(plan, chain)[0] + 1 >= affordable[0]:
+            if target == Target.GATHERED and _cost(plan, chain)[0] + 1 >= removable[0]:
                 continue
             try:
                 return _write(build, plan, chain, target)
@@ -61,9 +61,9 @@ def _may_be_reshape(node: Node) -> bool:
     return node.op == "Transpose" and 1 in node.output.shape
 
 
-def _is_better(new: Cost, old: Cost, affordable: Cost) -> bool:
-    """Nodes that something else reads stay, so they pay for nothing."""
-    return new != old and new[0] <= affordable[0] and new[1] <= affordable[1]
+def _is_better(new: Cost, old: Cost, removable: Cost) -> bool:
+    """Nodes with other readers stay, so only the `removable` ones count as savings."""
+    return new != old and new[0] <= removable[0] and new[1] <= removable[1]
 
 
 def _plans(chain: list[Node]) -> Iterator[ViewPlan | None]:

@@ -43,7 +43,7 @@ def convolve_addends_apart(
 ) -> Value | None:
     """Where a Conv reads the sum of such a widened image and an upsampled one, it convolves each in its small form.
 
-    The first takes a kernel of its own for each image, which only a product with its patches can apply.
+    The first needs a different kernel for each image, so it is a MatMul with the image's patches.
     """
     x, coarse, times = flat[0], resize.output, repetition(resize.output)
     (maps, wide, *_), batch, channels = node[1].static_shape, x.shape[0], x.size(1)

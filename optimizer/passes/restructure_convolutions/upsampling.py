@@ -61,7 +61,7 @@ def postpone_depth_to_space(build: Builder, node: Node) -> Value | None:
     if node.op != "Conv":
         return build.like(spread, build.like(node, spread[0]))
     weight, phases = own_weight(node), spread.get("blocksize") ** 2
-    # All phases go through one dense kernel that is mostly zeros, which only pays when it makes few channels.
+    # All phases go through one dense kernel that is mostly zeros, which is faster only with few output channels.
     if not is_pointwise(node) or weight.size(0) > 4:
         return None
     kernel = np.kron(np.eye(phases), weight.array[:, :, 0, 0])[:, :, None, None]

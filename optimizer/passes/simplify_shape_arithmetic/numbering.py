@@ -1,4 +1,4 @@
-"""Value numbering by symbolic content: a vector of dimensions is what it holds, however it was computed."""
+"""Value numbering by symbolic content: vectors of the same dimensions are equal, however they were computed."""
 
 from collections.abc import Hashable
 from itertools import groupby
@@ -10,7 +10,7 @@ from zoosmith.optimizer.evaluate.kernels import MOVING
 from zoosmith.optimizer.ir import Dim, Graph, Node, Value, dtypes
 from zoosmith.optimizer.rewrite import Builder, Rewriter, sweep
 
-_PLUMBING = {*MOVING, "Cast", "Shape", "Where"}
+_DATA_MOVEMENT = {*MOVING, "Cast", "Shape", "Where"}
 _ENOUGH_FREED = 16
 
 
@@ -41,7 +41,7 @@ class _Numbering:
                     self._note_dimensions(value)
                 elif value.uses and None not in value.partial_entries:
                     self._simplify(node, value)
-        _forget_since(self.sources, known[0])  # nothing outside can read what is in here
+        _forget_since(self.sources, known[0])  # values of this graph are not visible outside it
         _forget_since(self.computed, known[1])
 
     def _note_dimensions(self, value: Value) -> None:
@@ -51,7 +51,7 @@ class _Numbering:
 
     def _simplify(self, node: Node, value: Value) -> None:
         key = _key(value.dtype, value.static_shape, value.entries)
-        if (earlier := self._recall(key)) is not None:
+        if (earlier := self._look_up(key)) is not None:
             self.rewriter.replace(node, earlier)
             return
         known = len(self.computed)
@@ -60,7 +60,7 @@ class _Numbering:
             _forget_since(self.computed, known)
             self.computed[key] = value
 
-    def _recall(self, key: Hashable) -> Value | None:
+    def _look_up(self, key: Hashable) -> Value | None:
         value = self.computed.get(key)
         return value if value is not None and _is_live(value) else None
 
@@ -81,15 +81,15 @@ class _Numbering:
             parts = (self._read(build, source, run, (len(run),)) if source else run for source, run in runs)
             result, is_direct = build.Concat(*parts, axis=0), node.op == "Concat"
             self.computed[_key(dtypes.INT64, shape, entries)] = result
-        # The whole shape of a model input is about to serve many others, so it is not held against this one.
-        serves_all = any(made.op == "Shape" and not made.attrs and not made[0].producer for made in build.made)
-        cost, freed = len(build.made) - (serves_all and node.op != "Shape"), _freed(node)
-        is_better = len(build.made) < freed or (cost <= freed and not is_direct and node.op in _PLUMBING)
+        # The whole shape of a model input will be reused, so it does not count toward this cost.
+        is_reusable = any(made.op == "Shape" and not made.attrs and not made[0].producer for made in build.made)
+        cost, freed = len(build.made) - (is_reusable and node.op != "Shape"), _freed(node)
+        is_better = len(build.made) < freed or (cost <= freed and not is_direct and node.op in _DATA_MOVEMENT)
         return result if is_better else None
 
     def _read(self, build: Builder, source: Value, entries: list[Dim], shape: tuple[int, ...]) -> Value:
         key = _key(dtypes.INT64, shape, entries)
-        if (result := self._recall(key)) is not None:
+        if (result := self._look_up(key)) is not None:
             return result
         whole, count = list(source.shape), len(entries)
         start = next((start for start in range(len(whole)) if whole[start : start + count] == entries), None)
@@ -121,11 +121,11 @@ def _reads(node: Node, source: Value) -> bool:
 
 
 def _freed(root: Node) -> int:
-    """How many nodes of shape arithmetic go with this one."""
-    going = [root]
-    for node in going:
+    """How many nodes of shape arithmetic are removed with this one."""
+    dead = [root]
+    for node in dead:
         inputs = (value for value in dict.fromkeys(node) if value.content is not None and value.sole_reader)
-        going += [value.producer for value in inputs if value.producer]
-        if len(going) > _ENOUGH_FREED:
+        dead += [value.producer for value in inputs if value.producer]
+        if len(dead) > _ENOUGH_FREED:
             break
-    return len(going)
+    return len(dead)
