@@ -51,6 +51,9 @@ def store(model: Model, blobs: Blobs) -> str:
         "dims": table.rows,
         "originals": model.provenance.originals,
         "rewrites": model.provenance.rewrites,
+        "ir_version": model.provenance.ir_version,
+        "rewritten_types": sorted(model.provenance.rewritten_types),
+        "runtime": model.runtime,
     }
     header = json.dumps(state, separators=(",", ":")).encode()
     return blobs.put([header, b"\n", encode(model, place).SerializeToString(deterministic=True)])
@@ -70,8 +73,12 @@ def restore(digest: str, blobs: Blobs) -> Model:
     model.has_external_data = state["has_external_data"]
     model.output_names = state["output_names"]
     model.provenance = Provenance(
-        [SourceNode(*row) for row in state["originals"]], [Rewrite(*row) for row in state["rewrites"]]
+        [SourceNode(*row) for row in state["originals"]],
+        [Rewrite(*row) for row in state["rewrites"]],
+        state["ir_version"],
+        {(op, tuple(dtypes)) for op, dtypes in state["rewritten_types"]},
     )
+    model.runtime = state["runtime"]
     model.pool_constants()
     model.is_prepared = True
     model.settle()

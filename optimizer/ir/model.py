@@ -40,6 +40,8 @@ class Model:
         self.provenance = Provenance()
         self.is_prepared = False
         """Whether names are unique and constants pooled, as rules need them to be."""
+        self.runtime: str | None = None
+        """The oldest ONNX Runtime that has to load it. As part of the state, it is in every pass's cache key."""
         self.serial = 0
         """Numbers new nodes, names and unknown dimensions."""
         self.pool: dict[object, Value] = {}

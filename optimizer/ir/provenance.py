@@ -31,12 +31,18 @@ class Provenance:
 
     originals: list[SourceNode] = field(default_factory=list)
     rewrites: list[Rewrite] = field(default_factory=list)
+    ir_version: int = 0
+    """The original's."""
+    rewritten_types: set[tuple[str, tuple[int, ...]]] = field(default_factory=set)
+    """The operators and `operand_types` of the originals that are gone. Types are not yet known as a model is read."""
 
     def log(self, rule: str, gone: Sequence[Node], made: Sequence[Node] = (), heirs: Sequence[Node] = ()) -> None:
         """`gone` starts with the node that the rule was applied to."""
         by_op = defaultdict(list)
         for node in gone:
             by_op[node.op].append(node.id)
+            if node.id < len(self.originals):
+                self.rewritten_types.add((node.op, operand_types(node)))
         # A node that was only moved stands for its former self. The rest stand for all that left no namesake.
         sources = {node: by_op.get(node.op, []) for node in made}
         made_ops = {node.op for node in made}
@@ -54,3 +60,8 @@ class Provenance:
                 if sources and sources[0] in origins:
                     origins[made] = origins[sources[0]]
         return origins
+
+
+def operand_types(node: Node) -> tuple[int, ...]:
+    """Of the first two inputs, by which a runtime chooses its kernel."""
+    return tuple([value.dtype if value else 0 for value in node.inputs[:2]])

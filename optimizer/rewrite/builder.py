@@ -14,6 +14,7 @@ from zoosmith.optimizer.ir import Array, Graph, Model, Node, Tensor, Value, dtyp
 from zoosmith.optimizer.ir.sensitivity import Sensitivity
 from zoosmith.optimizer.ir.signature import Signature, signature
 from zoosmith.optimizer.ir.tensor import ArrayTensor, derive
+from zoosmith.optimizer.runtime.requirements import of_kernel
 from zoosmith.optimizer.shapes import infer
 
 _FOLDED_AT_ONCE = MOVING.keys() - {"Expand", "Gather", "Tile"}  # these can multiply what they read
@@ -61,6 +62,10 @@ class Builder:
         return self._folded(self.node(op, *operands, **settings))
 
     def node(self, op: str, *operands: Any, outputs: int = 1, **settings: Any) -> Node:
+        if runtime := self.model.runtime:
+            types = tuple(operand.dtype if isinstance(operand, Value) else 0 for operand in operands[:2])
+            if not of_kernel(op, self.opset, types).is_met_by(runtime):
+                raise NotKnown  # the user's runtime lacks the kernel
         domain = op.rpartition("::")[0]
         if domain and domain not in self.model.opsets:
             self.model.shell.opset_import.add(domain=domain, version=1)

@@ -5,4 +5,4 @@ from zoosmith.optimizer.passes.prepare import normal_form, weights
 __all__ = ["normal_form", "weights"]
 
 EXACT = True
-READS = ("input_shapes", "equal_dims")
+READS = ("input_shapes", "equal_dims", "runtime")

@@ -12,6 +12,7 @@ from zoosmith.optimizer.ir.provenance import SourceNode
 from zoosmith.optimizer.ir.signature import signature
 from zoosmith.optimizer.rewrite import Rewriter, sweep
 from zoosmith.optimizer.rewrite.hidden_shapes import reveal_shapes
+from zoosmith.optimizer.runtime import requirements
 from zoosmith.optimizer.shapes.facts import declared, learn
 from zoosmith.optimizer.shapes.inputs import shape_inputs, tied_axes
 
@@ -26,6 +27,9 @@ def prepare(rewriter: Rewriter) -> None:
         raise ModelError("the model holds a training graph, which refers to values that optimizing would remove")
     nodes = sorted((node for graph in model.graphs() for node in graph.nodes), key=lambda node: node.id)
     model.provenance.originals = [SourceNode(node.known_as, node.op, node.opset) for node in nodes]
+    model.provenance.ir_version, model.runtime = model.shell.ir_version, rewriter.options.runtime
+    if model.runtime:
+        requirements.check(requirements.of_model(model), model.runtime, "the original has")
     if model.shell.ir_version < 4:
         _stop_listing_initializers_as_inputs(model)
     hiding = reveal_shapes(model)
