@@ -13,6 +13,7 @@ from zoosmith.optimizer.ir import Model
 from zoosmith.optimizer.options import Options
 from zoosmith.optimizer.report.lineage import Lineage, lineage
 from zoosmith.optimizer.report.outcome import Outcome, PassStats
+from zoosmith.optimizer.runtime.requirements import of_model, of_original, oldest_release
 
 Report = dict[str, Any]
 
@@ -23,10 +24,19 @@ class Description(TypedDict):
     opset: int
     operators: dict[str, int]
     provenance: Lineage
+    runtime: str | None
+    """The oldest ONNX Runtime that loads it, of those that we know."""
+    original_runtime: str | None
 
 
 def describe(result: Model) -> Description:
-    return Description(opset=result.opset, operators=dict(result.operators), provenance=lineage(result))
+    return Description(
+        opset=result.opset,
+        operators=dict(result.operators),
+        provenance=lineage(result),
+        runtime=oldest_release(of_model(result)),
+        original_runtime=oldest_release(of_original(result)),
+    )
 
 
 def build_report(
@@ -44,12 +54,14 @@ def build_report(
             **vars(outcome.passes[0].before),
             "file_bytes": source_bytes,
             "opset": next((node["opset"] for node in originals if "::" not in node["op"]), description["opset"]),
+            "runtime": description["original_runtime"],
             "operators": _sorted(Counter(node["op"] for node in originals if node["op"] != "Constant")),
         },
         "after": {
             **vars(outcome.passes[-1].after),
             "file_bytes": result_bytes,
             "opset": description["opset"],
+            "runtime": description["runtime"],
             "operators": _sorted(description["operators"]),
         },
         "passes": list(map(_pass_entry, outcome.passes)),

@@ -3,8 +3,17 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-OPSETS = (23, 21)
-"""The first that a model can be upgraded to is tried. The runtime lacks a few operators from 22."""
+from zoosmith.optimizer.runtime.releases import limits_of
+
+_OPSETS = (23, 21)  # the runtime lacks a few operators from 22
+
+
+def opsets_for(runtime: str | None) -> list[int]:
+    """The first that a model can be upgraded to is tried."""
+    if runtime is None:
+        return list(_OPSETS)
+    newest = limits_of(runtime).opset
+    return [opset for opset in _OPSETS if opset <= newest] or [newest]
 
 
 class Candidate(NamedTuple):

@@ -27,7 +27,7 @@ from zoosmith.optimizer.options import Checks, Options
 from zoosmith.optimizer.report.outcome import CandidateResult, Tuning
 from zoosmith.optimizer.runtime import latency
 from zoosmith.optimizer.runtime.sessions import ort
-from zoosmith.optimizer.tuning.candidates import CANDIDATES, OPSETS, Candidate, together
+from zoosmith.optimizer.tuning.candidates import CANDIDATES, Candidate, opsets_for, together
 from zoosmith.optimizer.verify import accepted_feeds, verify
 from zoosmith.optimizer.verify.running import Feed
 from zoosmith.optimizer.verify.samples import Samples
@@ -102,7 +102,7 @@ class _Search:
             "data_files": subject.data_files,
         }
         self.options = options
-        self.opsets = [] if options.opset else list(OPSETS)
+        self.opsets = [] if options.opset else opsets_for(options.runtime)
         portable = self._build(options)
         self.kept = [_Kept(options, self._write(portable), portable.fired)]
         try:

@@ -6,6 +6,7 @@ from zoosmith.optimizer.passes.finish.outputs import name_outputs
 from zoosmith.optimizer.passes.finish.upgrades import mark_upgraded_nodes
 from zoosmith.optimizer.passes.finish.wrong_shapes import reconcile_declared_shapes
 from zoosmith.optimizer.rewrite import Rewriter, sweep
+from zoosmith.optimizer.runtime import requirements
 
 
 @sweep
@@ -25,4 +26,6 @@ def finish(rewriter: Rewriter) -> None:
     if reconcile_declared_shapes(rewriter):
         annotate_widths_for_attention(model)
     mark_upgraded_nodes(model)
+    if model.runtime:  # element types were not known at the start, and an upgrade may have led past a kernel
+        requirements.check(requirements.of_model(model), model.runtime, "the result would have")
     rewriter.record()

@@ -13,6 +13,7 @@ from zoosmith.optimizer.passes.upgrade_opset.draft import Draft, Unconvertible
 from zoosmith.optimizer.passes.upgrade_opset.steps import is_reviewed, versions_between
 from zoosmith.optimizer.rewrite import Builder, Rewriter, sweep
 from zoosmith.optimizer.rewrite.rules import OLDEST_OPSET
+from zoosmith.optimizer.runtime import requirements
 
 if TYPE_CHECKING:
     from zoosmith.optimizer.passes.upgrade_opset.support import Support
@@ -31,6 +32,8 @@ def upgrade_opset(rewriter: Rewriter) -> None:
         raise ModelError(f"opset {target} is too low: the model has opset {model.opset}, and can only be upgraded")
     if 0 < model.opset < OLDEST_OPSET:
         raise ModelError(f"the model has opset {model.opset}, and upgrading starts at opset {OLDEST_OPSET}")
+    if model.runtime:
+        requirements.check([requirements.of_opset(target)], model.runtime, "--opset asks for")
     from zoosmith.optimizer.passes.upgrade_opset.support import Support, least_ir_version, newest_opset, runs_opset
 
     if not runs_opset(target):
