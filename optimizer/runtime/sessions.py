@@ -1,21 +1,23 @@
 """ONNX Runtime on the CPU, quiet and without telemetry. Import this late: most optimizations never need it."""
 
 import os
+import tempfile
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read once, as the library loads
 
 import onnxruntime as ort
 
-__all__ = ["Session", "open_session", "ort"]
+__all__ = ["Session", "open_message", "open_session", "ort"]
 
 Session: TypeAlias = ort.InferenceSession
 _FATAL_ONLY = 4  # its errors reach us as exceptions
 ort.set_default_logger_severity(_FATAL_ONLY)
 _arena_lock = threading.Lock()
+_TAKES_DATA_FOLDER = tuple(map(int, ort.__version__.split(".")[:2])) >= (1, 21)
 
 
 def open_session(
@@ -52,6 +54,22 @@ def open_session(
             return Session(model, options, providers=["CPUExecutionProvider"], enable_fallback=False)
         finally:
             _share_arena(0)  # so that the session's arena goes when the session does
+
+
+def open_message(
+    message: bytes, folder: Path, locations: Collection[str], *, config: Mapping[str, str], **settings: Any
+) -> Session:
+    """`open_session` for a model in memory whose weights are in files, at these `locations` below `folder`."""
+    if _TAKES_DATA_FOLDER or not locations:
+        config = {**config, "session.model_external_initializers_file_folder_path": str(folder)}
+        return open_session(message, config=config, **settings)
+    # Older releases look only beside a model's file. Newer ones refuse such links, so no one way serves both.
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in {Path(location).parts[0] for location in locations}:
+            Path(scratch, name).symlink_to(folder / name)
+        model = Path(scratch, f"{os.urandom(8).hex()}.onnx")
+        model.write_bytes(message)
+        return open_session(model, config=config, **settings)
 
 
 def _share_arena(limit: int) -> None:

@@ -42,6 +42,7 @@ class Probe:
         """The runtime takes weights from below one folder only."""
         self.file_bytes = sum(file.stat().st_size for file in {path.resolve(), *self._files.values()})
         locations = {file: file.relative_to(self.folder).as_posix() for file in self._files.values()}
+        self.locations = list(locations.values())
         checksums = Checksums()
         for (tensor, may_stay), data in zip(stored, references):
             checksums.check(tensor, data, locations[data.file])

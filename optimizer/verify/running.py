@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from time import process_time
 from typing import Any
@@ -14,7 +15,7 @@ import numpy as np
 
 from zoosmith.optimizer.ir import Array
 from zoosmith.optimizer.report.outcome import NAMES_TAKEN_FOR_EQUAL
-from zoosmith.optimizer.runtime.sessions import Session, open_session, ort
+from zoosmith.optimizer.runtime.sessions import Session, open_message, open_session, ort
 from zoosmith.optimizer.verify.probe import Probe
 
 Feed = dict[str, Any]
@@ -55,13 +56,14 @@ class Runtime:
 
     def open(self, model: Probe | Path, *, optimize: bool = False) -> Session:
         config = {"session.intra_op.allow_spinning": "0"}  # idle threads would take the cores from our comparing
-        if isinstance(model, Probe):
-            config["session.model_external_initializers_file_folder_path"] = str(model.folder)
         if not optimize:
             config["session.disable_prepacking"] = "1"  # it copies every weight, to speed up runs that never come
         with _refusing():
-            return open_session(
-                model.proto.SerializeToString() if isinstance(model, Probe) else model,
+            if isinstance(model, Probe):
+                open_ = partial(open_message, model.proto.SerializeToString(), model.folder, model.locations)
+            else:
+                open_ = partial(open_session, model)
+            return open_(
                 optimize=optimize or self.must_optimize,
                 threads=self.threads,
                 custom_op_libraries=self.custom_op_libraries,
