@@ -77,7 +77,8 @@ def run_in_runtime(nodes: Sequence[Node]) -> list[Tensor]:
     graph = GraphProto(name="fold", node=map(encode_alone, nodes), output=[ValueInfoProto(name=v.name) for v in wanted])
     graph.initializer.extend(encode_tensor(name, tensor) for name, tensor in inputs.items())
     opsets = [helper.make_opsetid("", node.opset)]
-    model = ModelProto(ir_version=max(4, helper.find_min_ir_version_for(opsets)), opset_import=opsets, graph=graph)
+    ir_version = helper.find_min_ir_version_for(opsets, ignore_unknown=True)  # the runtime may be newer than onnx
+    model = ModelProto(ir_version=max(4, ir_version), opset_import=opsets, graph=graph)
     try:
         arrays = iter(open_session(model.SerializeToString(), optimize=False).run(None, {}))
     except Exception as error:  # the runtime's exceptions share no base class

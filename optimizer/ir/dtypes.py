@@ -23,15 +23,8 @@ NATIVE = FLOATS | INTEGERS | {BOOL}
 SINGLE_OR_HALF = frozenset({FLOAT, FLOAT16})
 """What ONNX Runtime has every neural-network kernel for; many lack double."""
 
-_PACKED_BITS: dict[int, int] = {
-    TensorProto.INT2: 2,
-    TensorProto.UINT2: 2,
-    TensorProto.INT4: 4,
-    TensorProto.UINT4: 4,
-    TensorProto.FLOAT4E2M1: 4,
-    TensorProto.FLOAT6E2M3: 6,
-    TensorProto.FLOAT6E3M2: 6,
-}
+_PACKED_BITS = {"INT2": 2, "UINT2": 2, "INT4": 4, "UINT4": 4, "FLOAT4E2M1": 4, "FLOAT6E2M3": 6, "FLOAT6E3M2": 6}
+"""By name, as older releases of onnx lack some."""
 
 
 @cache
@@ -46,7 +39,7 @@ def from_numpy(dtype: np.dtype[Any]) -> int:
 
 @cache
 def bits(dtype: int) -> int:
-    return _PACKED_BITS.get(dtype) or 8 * to_numpy(dtype).itemsize
+    return _PACKED_BITS.get(TensorProto.DataType.Name(dtype)) or 8 * to_numpy(dtype).itemsize
 
 
 def byte_size(dtype: int, elements: int) -> int:
