@@ -1,0 +1,1 @@
+"""The revisions. This file lets the import contracts see them."""
