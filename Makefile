@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install run test lint bench
+.PHONY: install run test lint lowest bench
 
 run: install
 	$(BIN)/python -m zoosmith.demo demo/zoo
@@ -23,6 +23,11 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The lowest versions that pyproject.toml allows. ONNX Runtime 1.18 needs Python 3.11 or 3.12.
+lowest: install
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .ci/lowest
+	$(BIN)/uv pip install --quiet --python .ci/lowest/bin/python --resolution lowest-direct --editable .
 
 bench: install
 	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python onnxslim onnxsim onnxscript

@@ -27,5 +27,6 @@ def finish(rewriter: Rewriter) -> None:
         annotate_widths_for_attention(model)
     mark_upgraded_nodes(model)
     if model.runtime:  # element types were not known at the start, and an upgrade may have led past a kernel
+        requirements.check(requirements.of_original(model), model.runtime, "the original has")
         requirements.check(requirements.of_model(model), model.runtime, "the result would have")
     rewriter.record()
