@@ -8,8 +8,10 @@ from urllib.parse import unquote
 
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # read once, as the library loads
 
-from huggingface_hub import HfApi, HfFileMetadata, RepoFile, errors, get_session, hf_hub_url
-from huggingface_hub.utils import build_hf_headers, hf_raise_for_status  # type: ignore[attr-defined]
+import httpx
+from huggingface_hub import HfApi, HfFileMetadata, errors, hf_hub_url
+from huggingface_hub.hf_api import RepoFile
+from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
 from zoosmith.infra.errors import Changed, StorageError, Unavailable, UsageError
 from zoosmith.infra.storage.store import CHUNK_BYTES, Entry, Store
@@ -52,11 +54,12 @@ class Hub(Store):
         if metadata.etag != entry.version:
             raise self.changed(entry.name)
         url = self._url(entry.name, metadata.commit_hash)  # a branch may move, and a commit cannot
+        # Not by the library's session, which is of requests in some of its versions and of httpx in others.
         with (
             self._explained(entry.name),
-            get_session().stream("GET", url, headers=build_hf_headers(), follow_redirects=True, timeout=60) as response,
+            httpx.stream("GET", url, headers=build_hf_headers(), follow_redirects=True, timeout=60) as response,
         ):
-            hf_raise_for_status(response)
+            response.raise_for_status()
             yield from response.iter_bytes(CHUNK_BYTES)
 
     def _metadata(self, name: str) -> HfFileMetadata:
@@ -75,7 +78,7 @@ class Hub(Store):
             raise self.changed(name) if name else StorageError(f"{cannot}: there is no such folder") from error
         except errors.RevisionNotFoundError as error:
             raise StorageError(f"{cannot}: there is no revision {self._revision!r}") from error
-        except errors.HfHubHTTPError as error:
+        except (errors.HfHubHTTPError, httpx.HTTPStatusError) as error:
             status = error.response.status_code
             if status >= 500 or status == 429:
                 raise Unavailable(f"{cannot}: the Hub answers {status}") from error

@@ -17,7 +17,7 @@ Session: TypeAlias = ort.InferenceSession
 _FATAL_ONLY = 4  # its errors reach us as exceptions
 ort.set_default_logger_severity(_FATAL_ONLY)
 _arena_lock = threading.Lock()
-_TAKES_DATA_FOLDER = tuple(map(int, ort.__version__.split(".")[:2])) >= (1, 21)
+_RELEASE = tuple(map(int, ort.__version__.split(".")[:2]))
 
 
 def open_session(
@@ -32,7 +32,7 @@ def open_session(
 ) -> Session:
     """With `optimize`, the runtime's own graph optimizations are on, as they are for users. 0 threads is all cores.
 
-    A run that needs more than `memory` bytes fails. With `in_order`, nodes run as they are listed.
+    A run that needs more than `memory` bytes fails, from release 1.23. With `in_order`, nodes run as they are listed.
     """
     options = ort.SessionOptions()
     options.log_severity_level = _FATAL_ONLY
@@ -45,7 +45,7 @@ def open_session(
         options.add_session_config_entry(key, setting)
     if in_order:
         options.execution_order = ort.ExecutionOrder.PRIORITY_BASED
-    if memory is None:
+    if memory is None or _RELEASE < (1, 23):  # older releases share one arena for good, so its limit cannot change
         return Session(model, options, providers=["CPUExecutionProvider"], enable_fallback=False)
     options.add_session_config_entry("session.use_env_allocators", "1")
     with _arena_lock:
@@ -60,7 +60,7 @@ def open_message(
     message: bytes, folder: Path, locations: Collection[str], *, config: Mapping[str, str], **settings: Any
 ) -> Session:
     """`open_session` for a model in memory whose weights are in files, at these `locations` below `folder`."""
-    if _TAKES_DATA_FOLDER or not locations:
+    if _RELEASE >= (1, 21) or not locations:
         config = {**config, "session.model_external_initializers_file_folder_path": str(folder)}
         return open_session(message, config=config, **settings)
     # Older releases look only beside a model's file. Newer ones refuse such links, so no one way serves both.
