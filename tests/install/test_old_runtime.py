@@ -11,11 +11,16 @@ from onnx import helper
 
 from tests.install.project import call
 from tests.models import optimize, optimize_unchecked, parse
+from tests.optimizer.files.test_snapshot import Folder
+from zoosmith.optimizer.driver.pipeline import run_pass
 from zoosmith.optimizer.driver.standalone import optimize_file
 from zoosmith.optimizer.errors import ModelError, NotKnown
+from zoosmith.optimizer.files import snapshot
 from zoosmith.optimizer.files.reading import load
 from zoosmith.optimizer.options import Options
+from zoosmith.optimizer.passes import prepare
 from zoosmith.optimizer.rewrite import Builder
+from zoosmith.optimizer.rewrite.rules import Pass
 from zoosmith.optimizer.runtime import releases
 from zoosmith.optimizer.tuning.candidates import CANDIDATES, opsets_for
 
@@ -176,3 +181,16 @@ def test_the_originals_runtime_counts_the_kernels_of_nodes_that_are_gone(report_
     )
     assert (report["before"]["runtime"], report["after"]["runtime"]) == ("1.21", "1.16")
     assert releases.newer_runtime_note(report) is None
+
+
+def test_the_runtime_is_in_the_state_that_cache_keys_are_made_of(tmp_path):
+    blobs = Folder(tmp_path)
+
+    def state(runtime):
+        model = load(blobs.path(blobs.put([parse(RELU).SerializeToString()])))
+        run_pass(model, Pass(prepare), Options(runtime=runtime))
+        return snapshot.store(model, blobs)
+
+    assert "runtime" in Pass(prepare).reads
+    assert state("1.18") != state(None)
+    assert snapshot.restore(state("1.18"), blobs).runtime == "1.18"
