@@ -12,7 +12,7 @@ from zoosmith.optimizer.evaluate import evaluate
 from zoosmith.optimizer.evaluate.kernels import MOVING
 from zoosmith.optimizer.ir import Array, Graph, Model, Node, Tensor, Value, dtypes
 from zoosmith.optimizer.ir.sensitivity import Sensitivity
-from zoosmith.optimizer.ir.signature import Signature, signature
+from zoosmith.optimizer.ir.signature import Signature, check_operator, signature
 from zoosmith.optimizer.ir.tensor import ArrayTensor, derive
 from zoosmith.optimizer.runtime.requirements import of_kernel
 from zoosmith.optimizer.shapes import infer
@@ -72,7 +72,8 @@ class Builder:
         opset = self.model.opsets[domain] if domain else self.opset
         known = signature(op, opset)
         if known is None and not domain:
-            raise NotKnown  # this opset lacks the operator
+            check_operator(op)
+            raise NotKnown(f"opset {opset} has no {op}")
         inputs, attrs = list(operands), {}
         for name, setting in settings.items():
             if setting is None:
@@ -83,7 +84,8 @@ class Builder:
             elif known is None or name in known.attributes:
                 attrs[known.attributes[name] if known else name] = _as_attribute(setting)
             else:
-                raise NotKnown  # this opset lacks the setting
+                check_operator(op, name)
+                raise NotKnown(f"{op} has no {name} in opset {opset}")
         while inputs and inputs[-1] is None:
             inputs.pop()
         values = [self._as_value(operand, index, inputs, known) for index, operand in enumerate(inputs)]
@@ -127,7 +129,7 @@ class Builder:
     def adopt(self, body: Graph) -> list[Value]:
         """Move a body's nodes out into the graph being rewritten, and return its results. This cannot be undone."""
         if body.shell.sparse_initializer:
-            raise NotKnown
+            raise NotKnown("the body has sparse initializers")
         graph = self.root.graph
         for node in body.nodes:
             node.graph = graph
@@ -137,6 +139,8 @@ class Builder:
         return body.outputs
 
     def constant(self, data: Tensor | Array | Sequence[Any] | float, dtype: int | None = None) -> Value:
+        if dtype == 0:
+            raise NotKnown("the element type is not known")
         if not isinstance(data, Tensor):
             with np.errstate(over="ignore"):
                 data = ArrayTensor(np.asarray(data, None if dtype is None else dtypes.to_numpy(dtype)))
@@ -163,8 +167,6 @@ class Builder:
         formal = known.input_type(index)
         for position, other in enumerate(operands):
             if isinstance(other, Value) and known.input_type(position) == formal:
-                if not other.dtype:
-                    raise NotKnown
                 return self.constant(operand, other.dtype)
         array = np.asarray(operand)
         preferred = [dtypes.from_numpy(array.dtype), dtypes.INT64, dtypes.FLOAT]
