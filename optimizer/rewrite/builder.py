@@ -64,8 +64,8 @@ class Builder:
     def node(self, op: str, *operands: Any, outputs: int = 1, **settings: Any) -> Node:
         if runtime := self.model.runtime:
             types = tuple(operand.dtype if isinstance(operand, Value) else 0 for operand in operands[:2])
-            if not of_kernel(op, self.opset, types).is_met_by(runtime):
-                raise NotKnown  # the user's runtime lacks the kernel
+            if not (kernel := of_kernel(op, self.opset, types)).is_met_by(runtime):
+                raise NotKnown(f"ONNX Runtime {runtime} has no {kernel.what}")
         domain = op.rpartition("::")[0]
         if domain and domain not in self.model.opsets:
             self.model.shell.opset_import.add(domain=domain, version=1)

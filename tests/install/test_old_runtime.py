@@ -20,7 +20,7 @@ from zoosmith.optimizer.files.reading import load
 from zoosmith.optimizer.options import Options
 from zoosmith.optimizer.passes import prepare
 from zoosmith.optimizer.rewrite import Builder
-from zoosmith.optimizer.rewrite.rules import Pass
+from zoosmith.optimizer.rewrite.passes import Pass
 from zoosmith.optimizer.runtime import releases
 from zoosmith.optimizer.tuning.candidates import CANDIDATES, opsets_for
 
@@ -188,9 +188,9 @@ def test_the_runtime_is_in_the_state_that_cache_keys_are_made_of(tmp_path):
 
     def state(runtime):
         model = load(blobs.path(blobs.put([parse(RELU).SerializeToString()])))
-        run_pass(model, Pass(prepare), Options(runtime=runtime))
+        run_pass(model, Pass.of(prepare), Options(runtime=runtime))
         return snapshot.store(model, blobs)
 
-    assert "runtime" in Pass(prepare).reads
+    assert "runtime" in Pass.of(prepare).reads
     assert state("1.18") != state(None)
     assert snapshot.restore(state("1.18"), blobs).runtime == "1.18"
