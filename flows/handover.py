@@ -19,13 +19,18 @@ class Handover(NamedTuple):
     """Is told how many models are done, and of how many."""
 
 
-handover: ContextVar[Handover | None] = ContextVar("handover", default=None)
+_handover: ContextVar[Handover | None] = ContextVar("handover", default=None)
+
+
+def handover() -> Handover | None:
+    """A function, since Dask pickles every global that the flow names, and cannot pickle a ContextVar."""
+    return _handover.get()
 
 
 @contextmanager
 def handed_over(content: Handover) -> Iterator[None]:
-    token = handover.set(content)
+    token = _handover.set(content)
     try:
         yield
     finally:
-        handover.reset(token)
+        _handover.reset(token)

@@ -52,7 +52,7 @@ def optimize_zoo(
         replace: Replace results that were made with other options.
         trigger: What started the run, as the history will show it.
     """
-    settings, handed = Settings.read(), handover.get()
+    settings, handed = Settings.read(), handover()
     with notify_on_error(zoo, settings):
         request = (
             handed.request if handed else Request.of(zoo, out, models, options.without_defaults(), replace, settings)

@@ -37,7 +37,7 @@ class Progress:
         self._shown_at = -math.inf
 
     def show(self, done: int, total: int) -> None:
-        if handed := handover.get():
+        if handed := handover():
             handed.progress(done, total)
         if done < total and time.monotonic() - self._shown_at < _PROGRESS_SECONDS:
             return
