@@ -21,7 +21,7 @@ from zoosmith.infra.cache import Cache
 from zoosmith.infra.errors import ServiceError
 from zoosmith.infra.prefect.orphans import end_subflows
 from zoosmith.infra.prefect.starting import start
-from zoosmith.infra.process.pool import dismiss
+from zoosmith.infra.process.pool import cancel
 from zoosmith.infra.settings import Settings
 from zoosmith.tasks.caching import ZoosmithCache
 from zoosmith.tasks.zoo.job import Job, JobResult
@@ -43,7 +43,7 @@ def dispatched(jobs: Sequence[Job], settings: Settings) -> Iterator[Iterator[Job
         if settings.dask_scheduler:
             stack.callback(_mark_orphans_crashed, context.run)
         runner = stack.enter_context(_runner(settings))
-        stack.callback(dismiss, context.run)
+        stack.callback(cancel, context.run)
         futures = {runner.submit(_work_on, {"job": job, "context": context}): job for job in jobs}
         yield _job_results(futures)
 

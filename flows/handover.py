@@ -9,12 +9,12 @@ from contextvars import ContextVar
 from typing import NamedTuple
 
 from zoosmith.tasks.zoo.request import Request
-from zoosmith.tasks.zoo.survey import Survey
+from zoosmith.tasks.zoo.survey import ZooListing
 
 
 class Handover(NamedTuple):
     request: Request
-    survey: Survey
+    survey: ZooListing
     progress: Callable[[int, int], None]
     """Is told how many models are done, and of how many."""
 

@@ -11,7 +11,7 @@ from prefect.states import Completed, Failed
 from pydantic import BaseModel, SecretStr
 
 from zoosmith.infra.cache import Cache, Lease, key_of
-from zoosmith.infra.cache.eviction import make_room
+from zoosmith.infra.cache.eviction import prune_if_needed
 from zoosmith.infra.errors import CacheMiss, Changed, ChildFailure, StorageError
 from zoosmith.infra.history.database import connect
 from zoosmith.infra.history.latencies import find_latency
@@ -64,7 +64,7 @@ def optimize_model(job: Job, context: RunContext) -> State[JobResult]:
     lock = BenchmarkLock(settings.home)
     with Lease.on(cache) as lease, borrow(context.run) as child:
         worker: Remote[ModelWorker] = Remote(child, limits, lock, _FAULTS)
-        child.is_sound = not job.config.custom_op_libraries  # a library cannot be unloaded
+        child.is_reusable = not job.config.custom_op_libraries  # a library cannot be unloaded
         executor = None
         try:
             if job.config.plugins:
@@ -89,7 +89,7 @@ def optimize_model(job: Job, context: RunContext) -> State[JobResult]:
             if executor and source:
                 entry = replace(entry, source_digest=source.digest, failed_pass=_culprit(executor, error))
             job_result = JobResult(entry)
-    make_room(cache, settings.cache_limit, added_bytes)
+    prune_if_needed(cache, settings.cache_limit, added_bytes)
     outcome = replace(job_result.outcome, seconds=worker.seconds, prefect_run_id=runtime.flow_run.id)
     return (Failed if outcome.error else Completed)(data=replace(job_result, outcome=outcome), message=outcome.error)
 

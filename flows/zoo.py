@@ -11,10 +11,10 @@ from prefect.utilities.annotations import quote
 
 from zoosmith.flows.handover import handover
 from zoosmith.flows.killed import end_killed_runs
-from zoosmith.flows.reporting.announcing import Progress, announce, notify_on_error
+from zoosmith.flows.reporting.notifications import Progress, announce, notify_on_error
 from zoosmith.flows.reporting.summary import ModelSummary, Summary
 from zoosmith.infra.cache import Cache
-from zoosmith.infra.cache.eviction import make_room
+from zoosmith.infra.cache.eviction import prune_if_needed
 from zoosmith.infra.history.database import Database, connect
 from zoosmith.infra.history.records import ModelRecord, Run
 from zoosmith.infra.history.runs import finish_run, models_with_regressions, recording
@@ -58,7 +58,7 @@ def optimize_zoo(
             handed.request if handed else Request.of(zoo, out, models, options.without_defaults(), replace, settings)
         )
         cache = Cache.of(settings)
-        make_room(cache, settings.cache_limit, 0)  # or a disk that the last run filled would stop this one too
+        prune_if_needed(cache, settings.cache_limit, 0)  # or a disk that the last run filled would stop this one too
         database, registry = connect(settings.history_url), RunRegistry(settings.home)
         with registry.registered(runtime.flow_run.id), recording(database, _describe(request, trigger)) as run_id:
             end_killed_runs(registry, database)

@@ -12,14 +12,14 @@ from zoosmith.tasks.fingerprint import installed_code
 from zoosmith.tasks.zoo.cache_records import recall, remember
 from zoosmith.tasks.zoo.job import Job, JobResult, Versions
 from zoosmith.tasks.zoo.request import Request
-from zoosmith.tasks.zoo.survey import Survey, adopt_options, survey
+from zoosmith.tasks.zoo.survey import ZooListing, adopt_options, survey
 
 _FAILURE_CACHE_SECONDS = 12 * 3600
 
 
 @dataclass(frozen=True)
 class Plan:
-    survey: Survey
+    survey: ZooListing
     unchanged: list[JobResult]
     pending: list[Job]
     """The largest first, so that no core is left with a large one at the end."""
@@ -33,7 +33,7 @@ class Plan:
 
 
 @plain_task
-def discover(request: Request, cache: Cache, found: Survey | None) -> Plan:
+def discover(request: Request, cache: Cache, found: ZooListing | None) -> Plan:
     """List the zoo and the destination unless the caller has, and set aside the models that are as they were."""
     found = found or survey(request, cache)
     if found.is_first:  # before any result is there, so that a killed run can be repeated

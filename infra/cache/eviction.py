@@ -36,7 +36,7 @@ def usage(cache: Cache) -> list[Usage]:
     return usages
 
 
-def make_room(cache: Cache, limit: int, added_bytes: int) -> None:
+def prune_if_needed(cache: Cache, limit: int, added_bytes: int) -> None:
     """Prune during a run. That lists the whole folder, so it waits until this process has added enough bytes."""
     _added_since_prune[cache.folder] += added_bytes
     if _added_since_prune[cache.folder] > _SLACK * limit or _shortage(cache) > 0:

@@ -27,7 +27,7 @@ class Database:
     patience: float
     """How many seconds a transaction is retried while the database is unavailable."""
 
-    def impatient(self) -> "Database":
+    def without_retries(self) -> "Database":
         return Database(self.engine, patience=0)
 
     def transact(self, work: Callable[[sa.Connection], T], *, writing: bool) -> T:

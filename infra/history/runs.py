@@ -50,7 +50,7 @@ def recording(database: Database, run: Run) -> Iterator[int]:
         finished.set()
         # No retry: Ctrl-C should not wait for the database, and an expired heartbeat also ends the run.
         with suppress(HistoryError):
-            _set_state(database.impatient(), run_id, "crashed", cause)
+            _set_state(database.without_retries(), run_id, "crashed", cause)
 
 
 @writes

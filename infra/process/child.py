@@ -6,7 +6,7 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from zoosmith.infra.errors import ChildFailure
-from zoosmith.infra.process.spawning import hold_lifeline
+from zoosmith.infra.process.spawning import exit_with_parent
 
 
 def serve(parent: Connection) -> None:
@@ -31,4 +31,4 @@ def serve(parent: Connection) -> None:
 
 
 if __name__ == "__main__":
-    serve(Connection(hold_lifeline()))
+    serve(Connection(exit_with_parent()))

@@ -4,21 +4,21 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from zoosmith.infra.process.supervisor import Child, Dismissed
+from zoosmith.infra.process.supervisor import Cancelled, Child
 
 _IDLE_MEMORY = 512 << 20
 
 _lock = threading.Lock()
 _idle: list[Child] = []
 _busy: dict[Child, str] = {}
-_dismissed: set[str] = set()
+_cancelled: set[str] = set()
 
 
 @contextmanager
 def borrow(owner: str) -> Iterator[Child]:
     with _lock:
-        if owner in _dismissed:
-            raise Dismissed
+        if owner in _cancelled:
+            raise Cancelled
         while _idle and _idle[-1].process.poll() is not None:
             _idle.pop().end()
         child = _idle.pop() if _idle else Child()
@@ -26,23 +26,23 @@ def borrow(owner: str) -> Iterator[Child]:
     try:
         yield child
     except BaseException:
-        child.is_sound = False  # it may be in the middle of a call
+        child.is_reusable = False  # it may be in the middle of a call
         raise
     finally:
         with _lock:
             del _busy[child]
-            if child.is_sound and not child.is_dismissed and child.memory < _IDLE_MEMORY:
+            if child.is_reusable and not child.is_cancelled and child.memory < _IDLE_MEMORY:
                 _idle.append(child)
             else:
                 child.end()
 
 
-def dismiss(owner: str) -> None:
+def cancel(owner: str) -> None:
     """Kill the idle children and this owner's, and refuse the owner's later requests."""
     with _lock:
-        _dismissed.add(owner)
+        _cancelled.add(owner)
         for child in (child for child, borrower in _busy.items() if borrower == owner):
-            child.is_dismissed = True
+            child.is_cancelled = True
             child.process.kill()
         while _idle:
             _idle.pop().end()

@@ -14,7 +14,7 @@ from typing import IO
 def spawn(
     module: str, descriptor: int, output: IO[bytes], environment: Mapping[str, str] | None = None
 ) -> subprocess.Popen[bytes]:
-    """Run a module that calls `hold_lifeline`, and hand it an open file descriptor.
+    """Run a module that calls `exit_with_parent`, and hand it an open file descriptor.
 
     -P keeps the user's own `tasks.py` or `flows/` off its import path. In a session of its own it does not receive
     Ctrl-C, so the parent decides how it ends.
@@ -30,7 +30,7 @@ def spawn(
     )
 
 
-def hold_lifeline() -> int:
+def exit_with_parent() -> int:
     """Exit when standard input closes, as it does when the parent ends. Returns the descriptor passed to `spawn`."""
     if sys.platform == "linux":  # the kernel sends the signal, so this works even if Python is blocked
         fcntl.fcntl(0, fcntl.F_SETOWN, os.getpid())

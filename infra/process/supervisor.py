@@ -24,7 +24,7 @@ Arguments = TypeVarTuple("Arguments")
 _POLL_SECONDS = 0.05
 
 
-class Dismissed(BaseException):
+class Cancelled(BaseException):
     """The run is being stopped. Like Ctrl-C, this must not be caught as a model's failure."""
 
 
@@ -41,9 +41,9 @@ class Child:
         with child_end:
             self.process = spawn("zoosmith.infra.process.child", child_end.fileno(), self._output)
         self._watched = psutil.Process(self.process.pid)
-        self.is_sound = True
+        self.is_reusable = True
         """False once anything has happened that might have left its memory in a bad state."""
-        self.is_dismissed = False
+        self.is_cancelled = False
 
     @property
     def memory(self) -> int:
@@ -130,13 +130,13 @@ class Remote(Generic[Resident]):
         try:
             result, error = self.child.connection.recv()
         except (EOFError, OSError):
-            raise Dismissed if self.child.is_dismissed else self._stop(self.child.exit_reason()) from None
+            raise Cancelled if self.child.is_cancelled else self._stop(self.child.exit_reason()) from None
         if error is not None:
-            self.child.is_sound &= not isinstance(error, ChildFailure)
+            self.child.is_reusable &= not isinstance(error, ChildFailure)
             raise error
         return result
 
     def _stop(self, cause: str) -> ChildFailure:
-        self.child.is_sound = False
+        self.child.is_reusable = False
         self.child.process.kill()
         return ChildFailure(cause)

@@ -13,6 +13,7 @@ from zoosmith.optimizer.ir import Model
 from zoosmith.optimizer.options import Options
 from zoosmith.optimizer.report.lineage import Lineage, lineage
 from zoosmith.optimizer.report.outcome import Outcome, PassStats
+from zoosmith.optimizer.runtime.releases import newer_runtime_note
 from zoosmith.optimizer.runtime.requirements import of_model, of_original, oldest_release
 
 Report = dict[str, Any]
@@ -44,7 +45,7 @@ def build_report(
 ) -> Report:
     """The bytes are those of the files, data files included. No path or address goes into a report."""
     originals = description["provenance"]["originals"]
-    return {
+    report: Report = {
         "status": "optimized" if outcome.verdict and outcome.is_publishable else "unverified",
         "options": {
             name: sorted(each) if isinstance(each, frozenset) else each for name, each in asdict(options).items()
@@ -68,8 +69,9 @@ def build_report(
         "verification": asdict(outcome.verdict) if outcome.verdict else None,
         "repairs": [asdict(repair) for repair in outcome.repairs],
         "tuning": asdict(outcome.tuning) if outcome.tuning else None,
-        "provenance": description["provenance"],
     }
+    warnings = [*outcome.warnings, *filter(None, [newer_runtime_note(report)])]
+    return report | {"warnings": warnings, "provenance": description["provenance"]}
 
 
 def encode_report(report: Report) -> bytes:
@@ -80,7 +82,7 @@ def encode_report(report: Report) -> bytes:
 
 def _pass_entry(stats: PassStats) -> dict[str, Any]:
     entry = vars(stats) | {"before": vars(stats.before), "after": vars(stats.after)}
-    del entry["operators"], entry["opset"]
+    del entry["operators"], entry["opset"], entry["warnings"]
     return entry
 
 

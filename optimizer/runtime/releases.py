@@ -113,4 +113,4 @@ def newer_runtime_note(report: Mapping[str, Any]) -> str | None:
     if report["options"].get("runtime") or before is None or (after and number(after) <= number(before)):
         return None
     needs = f"needs ONNX Runtime {after} or newer" if after else f"may not load in ONNX Runtime {NEWEST} or older"
-    return f"The result {needs}, but the original loads in {before}: use `--runtime` to name the oldest that you run."
+    return f"the result {needs}, but the original loads in {before}; use --runtime to name the oldest that you run"

@@ -15,7 +15,7 @@ from zoosmith.optimizer.report.outcome import REPORT_SUFFIX
 from zoosmith.tasks.worker.fetching import check_unchanged
 from zoosmith.tasks.zoo.cache_records import recall_published, remember_published
 from zoosmith.tasks.zoo.job import FetchedModel, Job, Published
-from zoosmith.tasks.zoo.ownership import REMEDY, is_foreign_report, mark_of, remember_owner
+from zoosmith.tasks.zoo.ownership import REMEDY, is_foreign_report, owner_section, remember_owner
 
 _TRIES = 10
 
@@ -29,7 +29,7 @@ def publish(job: Job, source: FetchedModel, files: Mapping[str, Path], report: R
     store, report_name = open_writable(job.destination), job.name + REPORT_SUFFIX
     data_files = {job.beside(name): path for name, path in files.items() if name != job.file_name}
     digest = digest_of_file(files[job.file_name])
-    marked_report = encode_report(mark_of(job.source) | report)
+    marked_report = encode_report(owner_section(job.source) | report)
     current = current_result(job, cache)
     is_there = current is not None and current.digest == digest
     for name, path in () if is_there else data_files.items():

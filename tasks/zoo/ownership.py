@@ -10,13 +10,13 @@ REMEDY = "choose another destination, or pass --replace"
 _STANDALONE = "optimize"  # that command names no zoo, and may have written over the only copy of its source
 
 
-def mark_of(source: str) -> dict[str, str]:
+def owner_section(source: str) -> dict[str, str]:
     """The section that a zoo adds to its reports."""
     return {"zoo": key_of(source)}
 
 
 def remember_owner(cache: Cache, store: WritableStore, report: str, version: str, source: str) -> None:
-    remember(cache, _key(store, report, version), mark_of(source)["zoo"])
+    remember(cache, _key(store, report, version), owner_section(source)["zoo"])
 
 
 def is_foreign_report(cache: Cache, store: WritableStore, report: str, version: str | None, source: str) -> bool:
@@ -30,7 +30,7 @@ def is_foreign_report(cache: Cache, store: WritableStore, report: str, version: 
         except (ValueError, AttributeError):
             owner = ""
         remember(cache, _key(store, report, version), owner)
-    return owner not in ("", mark_of(source)["zoo"])
+    return owner not in ("", owner_section(source)["zoo"])
 
 
 def _key(store: WritableStore, report: str, version: str) -> str:

@@ -17,11 +17,16 @@ from zoosmith.tasks.zoo.option_models import Overrides
 from zoosmith.tasks.zoo.ownership import REMEDY, is_foreign_report
 from zoosmith.tasks.zoo.request import Request
 from zoosmith.tasks.zoo.samples import SampleIndex
-from zoosmith.tasks.zoo.stored_options import check_same_options, options_file, read_standing, write_standing
+from zoosmith.tasks.zoo.stored_options import (
+    check_same_options,
+    options_file,
+    read_stored_options,
+    write_stored_options,
+)
 
 
 @dataclass(frozen=True)
-class Survey:
+class ZooListing:
     jobs: list[Job]
     removed: list[str]
     """Models that have a result, and no longer a source."""
@@ -31,13 +36,13 @@ class Survey:
     samples: dict[str, Entry]
     """Those in folders that an option names, by their whole addresses."""
     results: dict[str, Entry]
-    standing: Overrides
+    stored_options: Overrides
     """What this zoo filled the destination with."""
     is_first: bool
     """The destination holds no model but those of other zoos."""
 
 
-def survey(request: Request, cache: Cache) -> Survey:
+def survey(request: Request, cache: Cache) -> ZooListing:
     request.check_options()
     destination = open_writable(request.destination)
     sources, results = _list_sources(request), destination.listing()
@@ -59,7 +64,9 @@ def survey(request: Request, cache: Cache) -> Survey:
     if inner is not None and (name := next((name for name in names if name.startswith(inner)), None)):
         raise UsageError(f"the result of {name} would land among the sources; choose another destination")
 
-    standing = read_standing(destination, request.source) if options_file(request.source) in results else Overrides()
+    stored_options = (
+        read_stored_options(destination, request.source) if options_file(request.source) in results else Overrides()
+    )
     if not request.replace:
         for name in (name for name in names if name in results):
             if name in foreign:
@@ -67,7 +74,7 @@ def survey(request: Request, cache: Cache) -> Survey:
                 raise UsageError(f"{request.destination}/{name} is the result of {maker}; {REMEDY}")
             if not _is_result(request, results, name, cache):
                 raise UsageError(f"{request.destination}/{name} is not a result, as it has no report; {REMEDY}")
-            check_same_options(request, standing, name)
+            check_same_options(request, stored_options, name)
     samples = SampleIndex(sources, names)
     if request.overrides.samples:
         samples.require(request.overrides.samples)
@@ -87,15 +94,15 @@ def survey(request: Request, cache: Cache) -> Survey:
     is_first = all(map(is_foreign, filter(is_model, results)))
     if is_first:
         destination.check_writable(job.name for job in jobs)
-    return Survey(jobs, removed, misnamed, sources, samples.entries, results, standing, is_first)
+    return ZooListing(jobs, removed, misnamed, sources, samples.entries, results, stored_options, is_first)
 
 
-def adopt_options(request: Request, found: Survey) -> None:
+def adopt_options(request: Request, found: ZooListing) -> None:
     """A run that fills a destination, or all of it anew, sets the options that its zoo's later runs are held to."""
-    is_other = request.overrides.given != found.standing.given
+    is_other = request.overrides.given != found.stored_options.given
     takes_all = not request.only and (request.replace or options_file(request.source) in found.results)
     if is_other and (found.is_first or takes_all):
-        write_standing(open_writable(request.destination), request.source, request.overrides)
+        write_stored_options(open_writable(request.destination), request.source, request.overrides)
 
 
 def _list_sources(request: Request) -> dict[str, Entry]:

@@ -12,7 +12,7 @@ from zoosmith.infra.storage import Folder
 from zoosmith.optimizer.options import OPTIONS
 from zoosmith.tasks.zoo.config import Config
 from zoosmith.tasks.zoo.option_models import ModelConfig, Overrides
-from zoosmith.tasks.zoo.stored_options import options_file, read_standing
+from zoosmith.tasks.zoo.stored_options import options_file, read_stored_options
 
 pytestmark = pytest.mark.usefixtures("site")
 
@@ -51,7 +51,7 @@ def test_only_the_configuration_and_python_name_plugins(site):
     site.out.mkdir()
     (site.out / options_file("zoo")).write_text('{"plugins": ["my_rules"]}')
     with pytest.raises(zoosmith.UsageError, match="is damaged"):
-        read_standing(Folder(str(site.out)), "zoo")
+        read_stored_options(Folder(str(site.out)), "zoo")
 
 
 def test_what_the_first_release_stored_compares_as_unchanged():

@@ -62,7 +62,7 @@ def test_a_locked_file_is_waited_for(tmp_path):
     holder = sqlite3.connect(tmp_path / "new/folder/history.db", check_same_thread=False)
     holder.execute("BEGIN IMMEDIATE")
     with pytest.raises(HistoryError, match="database is locked"):
-        night(database.impatient(), optimized())
+        night(database.without_retries(), optimized())
     threading.Timer(0.3, holder.close).start()
     assert night(database, optimized()) == []
 

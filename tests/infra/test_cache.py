@@ -4,7 +4,7 @@ import os
 import pytest
 
 from zoosmith.infra.cache import Cache, Lease
-from zoosmith.infra.cache.eviction import make_room, prune, usage
+from zoosmith.infra.cache.eviction import prune, prune_if_needed, usage
 from zoosmith.infra.errors import CacheMiss
 
 
@@ -49,7 +49,7 @@ def test_gives_up_blobs_but_no_records_when_the_disk_is_short_of_room(tmp_path, 
     fill(cache, b"blob")
     monkeypatch.setattr("zoosmith.infra.cache.eviction._FREE_BYTES", math.inf)
     monkeypatch.setattr("zoosmith.infra.cache.eviction._FREE_SHARE", 1)
-    make_room(cache, limit=10**9, added_bytes=0)
+    prune_if_needed(cache, limit=10**9, added_bytes=0)
     assert not list(cache.blobs.iterdir()) and cache.read("key") == b"record"
 
 

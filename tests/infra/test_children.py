@@ -10,8 +10,8 @@ from tests.services import wait_until
 from zoosmith.infra.errors import ChildFailure
 from zoosmith.infra.process.benchmark_lock import BenchmarkLock
 from zoosmith.infra.process.memory_budget import MemoryBudget
-from zoosmith.infra.process.pool import borrow, dismiss
-from zoosmith.infra.process.supervisor import Dismissed, Limits, Remote
+from zoosmith.infra.process.pool import borrow, cancel
+from zoosmith.infra.process.supervisor import Cancelled, Limits, Remote
 
 _HANG = "__import__('ctypes').PyDLL(None).sleep(3600)"
 
@@ -32,7 +32,7 @@ def test_a_child_is_used_again_only_while_nothing_unexpected_has_happened(tmp_pa
         with borrow("reuse") as child, pytest.raises(error):
             pids.append(child.process.pid)
             evaluate(evaluator(child, tmp_path), expression)
-    dismiss("reuse")
+    cancel("reuse")
     assert pids[0] == pids[1] != pids[2] and not any(map(psutil.pid_exists, pids))
 
 
@@ -47,8 +47,8 @@ def test_a_measurement_stops_the_other_children_and_does_not_wait_for_one_that_h
             assert evaluate(evaluator(measuring, tmp_path), stops, Remote.call_alone)
             wait_until(lambda: psutil.Process(busy.process.pid).status() != psutil.STATUS_STOPPED)
         finally:
-            dismiss("lock")
-        assert isinstance(hanging.exception(), Dismissed)
+            cancel("lock")
+        assert isinstance(hanging.exception(), Cancelled)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux lets a pipe kill its reader")

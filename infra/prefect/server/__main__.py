@@ -10,7 +10,7 @@ from pathlib import Path
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from zoosmith.infra.process.locks import locked
-from zoosmith.infra.process.spawning import hold_lifeline
+from zoosmith.infra.process.spawning import exit_with_parent
 
 _LAST_SECONDS = 20
 
@@ -67,7 +67,7 @@ async def _migrate() -> None:
 
 
 if __name__ == "__main__":
-    descriptor = hold_lifeline()
+    descriptor = exit_with_parent()
     os.chdir(os.environ["PREFECT_HOME"])  # away from the user's own prefect.toml and .env
     gc.disable()  # importing makes millions of objects and no garbage
     asyncio.run(serve(socket.socket(fileno=descriptor)))

@@ -7,7 +7,7 @@ from importlib import import_module
 from uuid import UUID
 
 from zoosmith.infra.process.importing import without_collecting
-from zoosmith.infra.process.spawning import hold_lifeline
+from zoosmith.infra.process.spawning import exit_with_parent
 
 
 def main(descriptor: int) -> None:
@@ -45,4 +45,4 @@ def _warm_a_child() -> None:
 
 
 if __name__ == "__main__":
-    main(hold_lifeline())
+    main(exit_with_parent())

@@ -17,7 +17,7 @@ from zoosmith.infra.prefect.server import Listener, log_name, prefect_server
 from zoosmith.infra.process.importing import without_collecting
 from zoosmith.infra.process.locks import locked
 from zoosmith.infra.settings import Settings
-from zoosmith.service.chore import repeating
+from zoosmith.service.periodic import repeating
 from zoosmith.tasks.zoo.config import Config
 
 if TYPE_CHECKING:
@@ -57,8 +57,8 @@ def service(config: Config, host: str, port: int, prefect_port: int | None, pool
 
             from zoosmith.flows.deployments import WEBHOOKS, plan, register
             from zoosmith.infra.history.database import connect
+            from zoosmith.service.run_monitor import RunMonitor
             from zoosmith.service.runner import Runner
-            from zoosmith.service.watch import Watch
             from zoosmith.web import Due, create_app
             from zoosmith.webhooks.dispatch import Dispatcher
             from zoosmith.webhooks.routes import webhook_router
@@ -84,7 +84,7 @@ def service(config: Config, host: str, port: int, prefect_port: int | None, pool
             runner.end_leftovers()
             stack.callback(runner.close)
             stack.enter_context(repeating("start runs", runner.step, 1, scheduled))
-        watch = Watch(client, deployments, settings, ui_url, runner.running, due_times)
+        watch = RunMonitor(client, deployments, settings, ui_url, runner.running, due_times)
         stack.enter_context(repeating("watch over the runs", watch.step, 5))
         (webhooks,) = (id_ for id_, deployment in deployments.items() if deployment.name == WEBHOOKS)
         dispatcher = Dispatcher(client, webhooks, database, config, scheduled.set)

@@ -1,7 +1,7 @@
 """Start the deployments' runs as they fall due, each in a process of its own.
 
 Prefect's own runner starts Python afresh for each run, which takes longer than most webhook runs do, and its processes
-outlive it if it is killed. Here one process always stands by, and all hang on a lifeline.
+outlive it if it is killed. Here one process always stands by, and all end when the service does.
 """
 
 import logging

@@ -67,7 +67,7 @@ def create_app(
     def health() -> JSONResponse:
         """Is the database in reach? Needs no credential."""
         try:
-            database.impatient().transact(lambda connection: connection.scalar(sa.select(1)), writing=False)
+            database.without_retries().transact(lambda connection: connection.scalar(sa.select(1)), writing=False)
         except DatabaseUnavailable:
             return JSONResponse({"status": "unavailable"}, 503)
         return JSONResponse({"status": "ok"})

@@ -11,7 +11,7 @@ from starlette.requests import ClientDisconnect
 from zoosmith.infra.history.deliveries import store_changes
 from zoosmith.infra.settings import Settings
 from zoosmith.tasks.zoo.config import Config
-from zoosmith.webhooks import proofs
+from zoosmith.webhooks import authentication
 from zoosmith.webhooks.payloads import HubEvent, MlflowEvent, Payload, S3Event
 
 LARGEST_BODY = 1 << 20
@@ -44,17 +44,17 @@ def webhook_router(config: Config, settings: Settings, on_delivery: Callable[[],
     @router.post("/mlflow")
     async def mlflow(request: Request) -> JSONResponse:
         """A new model version, signed by MLflow."""
-        return await receive(request, proofs.is_from_mlflow, MlflowEvent)
+        return await receive(request, authentication.is_from_mlflow, MlflowEvent)
 
     @router.post("/huggingface")
     async def hugging_face(request: Request) -> JSONResponse:
         """A commit on the Hub, with the secret in X-Webhook-Secret."""
-        return await receive(request, proofs.is_from_hub, HubEvent)
+        return await receive(request, authentication.is_from_hub, HubEvent)
 
     @router.post("/s3")
     async def s3(request: Request) -> JSONResponse:
         """An upload, from MinIO or EventBridge, with the secret in Authorization."""
-        return await receive(request, proofs.is_from_s3, S3Event)
+        return await receive(request, authentication.is_from_s3, S3Event)
 
     return router
 

@@ -14,10 +14,10 @@ _LAST_SECONDS = 5
 
 @contextmanager
 def repeating(
-    what: str, step: Callable[[], object], seconds: float, bell: threading.Event | None = None
+    what: str, step: Callable[[], object], seconds: float, wake_up: threading.Event | None = None
 ) -> Iterator[None]:
-    """The bell brings the next step forward. A fault is logged once, however long it lasts."""
-    over, wake = threading.Event(), bell or threading.Event()
+    """`wake_up` brings the next step forward. A fault is logged once, however long it lasts."""
+    over, wake = threading.Event(), wake_up or threading.Event()
 
     def repeat() -> None:
         last_fault = None

@@ -25,7 +25,7 @@ _NEWS_FOR = timedelta(days=14)
 _LATEST_RUNS = 20
 
 
-class Watch:
+class RunMonitor:
     def __init__(
         self,
         client: SyncPrefectClient,
