@@ -18,6 +18,7 @@ from zoosmith.optimizer.ir import Array, dtypes
 from zoosmith.optimizer.ir.model import imported_opsets, without_serial
 from zoosmith.optimizer.ir.operators import COMMUTATIVE, COMPARISONS, NORMALIZING, RESHAPING, SOFTMAXES, family
 from zoosmith.optimizer.ir.signature import signature
+from zoosmith.optimizer.verify.compare import relative_error
 from zoosmith.optimizer.verify.probe import Probe, read_by, walk
 
 _INVARIANT = NORMALIZING | SOFTMAXES | family("ArgMax ArgMin Attention LpNormalization Normalizer Shape Size TopK")
@@ -29,7 +30,9 @@ _LINEAR = RESHAPING | family(
     "ReduceMin ReduceSum Relu Resize Scan Slice SpaceToDepth Split Sqrt Sub Sum Tile Transpose Trilu Upsample Where"
 )
 """These pass a scale or a shift on, in a form that can still be made up for."""
-_PARTLY_USED = COMPARISONS | family("Clip Gather Max Min Slice")
+_LOOKUPS = family("Gather GatherElements GatherND")
+_CONVERTING = family("Cast DequantizeLinear Identity")
+_PARTLY_USED = COMPARISONS | family("Clip Max Min Slice")
 """A run may leave some of their constants without effect."""
 
 
@@ -45,6 +48,14 @@ class _Side:
 
     def constant(self, name: str) -> TensorProto | None:
         return None if name in self._inputs else self.probe.constants.get(name)
+
+    def stored(self, name: str) -> tuple[str, list[str]]:
+        """What a table is converted from, and by which operators."""
+        steps = list[str]()
+        while (node := self.producers.get(name)) and node.op_type in _CONVERTING and len(steps) < len(self.nodes):
+            name = node.input[0]
+            steps.append(node.op_type)
+        return name, steps
 
     def variables(self, node: NodeProto) -> list[str]:
         return [name for name in read_by(node) if name and self.constant(name) is None]
@@ -146,16 +157,37 @@ class Changes:
     @cached_property
     def altered_constants(self) -> list[str]:
         """The results of nodes that differ only in a table, a bound or a vocabulary, which a run may not touch."""
-        return [
+        return list(self.altered_tables) + [
             before.output[-1]
             for before, after in self._alike
             if self._is_altered(before, after) and before.output[-1] in self.in_result
         ]
 
+    @cached_property
+    def altered_tables(self) -> dict[str, float]:
+        """The results of lookups whose table differs, each with the `relative_error` of the row that differs most."""
+        found = {}
+        for after in (node for node in self._after.nodes if node.op_type in _LOOKUPS):
+            before = self._before.producers.get(self._pairs.get(after.output[0], ""))
+            if before is None or self._before.operator(before) != self._after.operator(after):
+                continue
+            (ours, steps), (theirs, other_steps) = (
+                self._before.stored(before.input[0]),
+                self._after.stored(after.input[0]),
+            )
+            a, b = self._before.constant(ours), self._after.constant(theirs)
+            is_alike = steps == other_steps and before.input[1] == self._pairs.get(after.input[1])
+            if is_alike and a and b and a.data_type == b.data_type:
+                rows = self._differing_rows(ours, theirs)
+                if rows is not None and len(rows):
+                    worst = self._before.probe.read(a)[rows[:1]], self._after.probe.read(b)[rows[:1]]
+                    found[before.output[0]] = relative_error(*worst)
+        return found
+
     def _is_altered(self, before: NodeProto, after: NodeProto) -> bool:
         if before.domain == "ai.onnx.ml" or before.op_type == "TfIdfVectorizer":
             return self._before.operator(before) != self._after.operator(after)
-        operands = list(zip(before.input, after.input))[: 1 if before.op_type in ("Gather", "Slice") else None]
+        operands = list(zip(before.input, after.input))[: 1 if before.op_type == "Slice" else None]
         differences = (self._differing_rows(*names) for names in operands if before.op_type in _PARTLY_USED)
         return any(rows is not None and len(rows) for rows in differences)
 

@@ -57,6 +57,14 @@ def distance(expected: Mapping[str, Array], actual: Mapping[str, Array]) -> floa
     return max(distances)
 
 
+def relative_error(expected: Array, actual: Array) -> float:
+    """The largest difference over the largest entry. For other than floats, any difference is 1."""
+    if expected.shape != actual.shape or not _is_float(expected):
+        return float(not np.array_equal(expected, actual))
+    a, b = (np.nan_to_num(each.astype(float)).clip(-1e30, 1e30) for each in (expected, actual))
+    return float(np.abs(a - b).max(initial=0) / (max(np.abs(a).max(initial=0), np.abs(b).max(initial=0)) or 1))
+
+
 def compare(expected: Array, actual: Array, tolerance: Tolerance, disturbed: Sequence[Array] = ()) -> Comparison:
     """`disturbed` is what the original gave under other rounding. Where that moved, the result may too."""
     if expected.dtype != actual.dtype:

@@ -1,18 +1,18 @@
 """Whether every changed part of the graph was exercised."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
-import numpy as np
-
-from zoosmith.optimizer.ir import Graph, Node, Value
+from zoosmith.optimizer.ir import Array, Graph, Node, Value
 from zoosmith.optimizer.verify.branches import BranchKey, branches_of, choice_of, label_of, paired_choices
 from zoosmith.optimizer.verify.cases import Case
 from zoosmith.optimizer.verify.changes import Changes
 from zoosmith.optimizer.verify.checkpoints import INNER
-from zoosmith.optimizer.verify.compare import is_blank
+from zoosmith.optimizer.verify.compare import is_blank, relative_error
 from zoosmith.optimizer.verify.inputs.guide import Guide
 from zoosmith.optimizer.verify.probe import Probe
 from zoosmith.optimizer.verify.running import Runs
+
+_ROUNDING = 1e-4
 
 
 class Coverage:
@@ -23,8 +23,9 @@ class Coverage:
         counterparts = {
             key: [b.body for k, b in after.items() if pairs.get(choice_of(k)) == choice_of(key)] for key in before
         }
-        on_data = _choices_on_data(guide.model.graph) if before else set()
-        self.lost = {key for key, bodies in counterparts.items() if not bodies and choice_of(key) in on_data}
+        self.on_data = set(_choices_on_data(guide.model.graph, (), guide.from_data))
+        """The Ifs whose condition depends on the inputs' entries, and not on their shapes alone."""
+        self.lost = {key for key, bodies in counterparts.items() if not bodies and choice_of(key) in self.on_data}
         """Branches that the result lacks. A choice that follows from shapes is left to the sizes that are tried."""
         self.changed = {
             key: label_of(key, before[key])
@@ -53,14 +54,18 @@ class Coverage:
                 yield f"no input reached {label}, which only the result has"
         for name in self._changes.altered_constants:
             pairs = [(case.expected.get(INNER + name), run.get(INNER + name)) for case, run in zip(cases, actual)]
-            if all(
-                a and b and a.keys() == b.keys() and all(np.array_equal(a[at], b[at]) for at in a) for a, b in pairs
-            ):
+            # Rows that differ by rounding say nothing of a row that differs by more.
+            least = _ROUNDING * (self._changes.altered_tables.get(name, 0) > 10 * _ROUNDING)
+            if all(a and b and _are_within(a, b, least) for a, b in pairs):
                 yield f"{name!r} is computed with other constants, and no input met those that differ"
         for name in self._changes.checkpoints:
             value, seen = self._guide.values.get(name), [case.expected.get(INNER + name) for case in cases]
             if value and _is_sized_by_data(value) and all(each is not None and is_blank(each) for each in seen):
                 yield f"{name!r}, where a change ends, is empty or NaN on every input"
+
+
+def _are_within(a: Mapping[str, Array], b: Mapping[str, Array], error: float) -> bool:
+    return a.keys() == b.keys() and all(relative_error(a[at], b[at]) <= error for at in a)
 
 
 def _is_sized_by_data(value: Value) -> bool:
@@ -74,21 +79,9 @@ def _is_sized_by_data(value: Value) -> bool:
     return False
 
 
-def _choices_on_data(main: Graph) -> set[BranchKey]:
-    """The Ifs whose condition depends on the inputs' entries, and not on their shapes alone."""
-    found: set[BranchKey] = set()
-    from_data = {value for value in main.inputs if value.tensor is None}
-
-    def visit(graph: Graph, outer: BranchKey) -> None:
-        for node in graph.nodes:
-            if node.op == "If" and node[0] in from_data:
-                found.add((*outer, (node.output.name, "")))
-            for name, body in ((name, body) for name, body in node.attrs.items() if isinstance(body, Graph)):
-                from_data.update(body.inputs)
-                visit(body, (*outer, (node.output.name, name)))
-            sources = (*node, *(value for body in node.bodies for value in body.returns))
-            if node.op not in ("Shape", "Size") and not from_data.isdisjoint(sources):
-                from_data.update(node.outputs)
-
-    visit(main, ())
-    return found
+def _choices_on_data(graph: Graph, outer: BranchKey, from_data: set[Value]) -> Iterator[BranchKey]:
+    for node in (node for node in graph.nodes if node.bodies):
+        if node.op == "If" and node[0] in from_data:
+            yield (*outer, (node.output.name, ""))
+        for name, body in ((name, body) for name, body in node.attrs.items() if isinstance(body, Graph)):
+            yield from _choices_on_data(body, (*outer, (node.output.name, name)), from_data)

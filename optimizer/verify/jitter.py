@@ -16,9 +16,8 @@ from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
 from zoosmith.optimizer.ir import dtypes
 from zoosmith.optimizer.ir.model import imported_opsets
 from zoosmith.optimizer.ir.operators import NORMALIZING, family
-from zoosmith.optimizer.runtime.sessions import Session
 from zoosmith.optimizer.verify.probe import PREFIX, Probe, bodies, walk
-from zoosmith.optimizer.verify.running import Feed, Outputs, Refusal, Runtime, run
+from zoosmith.optimizer.verify.running import Feed, OpenModel, Outputs, Refusal, Runtime, run
 
 _FREQUENCY = f"{PREFIX}frequency"
 # The first is often enough, and the runtime's Sin is three times as quick up to there.
@@ -69,7 +68,7 @@ def jittered_runs(
         yield from ((index, _run(session, feed, frequency, seconds)) for index, feed in enumerate(feeds))
 
 
-def _run(session: Session, feed: Feed, frequency: float, seconds: float) -> Outputs:
+def _run(session: OpenModel, feed: Feed, frequency: float, seconds: float) -> Outputs:
     try:
         return run(session, feed | {_FREQUENCY: np.array(frequency, np.float32)}, seconds)
     except Refusal:

@@ -76,7 +76,7 @@ def accepted_feeds(
     probe.normalize()
     guide = Guide(probe, None, input_shapes, equal_dims, checks.sizes)
     search, larger = (Search(guide, Generator(guide.inputs, guide.hints, {})) for _ in range(2))
-    original = Original(probe, [], checks, 0, search.memory, has_samples=bool(samples))
+    original = Original(probe, [], checks, 0, search.memory, has_samples=bool(samples), is_risky=guide.is_risky)
     cases = search.find(original.run, samples)
     if may_enlarge and cases[0].origin == GENERATED and cases[0].seconds < _QUICK_SECONDS:
         cases = larger.find_typical(original.run) + cases

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from time import process_time
 
 import psutil
 
@@ -11,7 +10,7 @@ from zoosmith.optimizer.options import Checks
 from zoosmith.optimizer.verify.branches import BranchKey, entered_in
 from zoosmith.optimizer.verify.cases import Case
 from zoosmith.optimizer.verify.probe import Probe
-from zoosmith.optimizer.verify.running import Feed, Refusal, Runtime, run
+from zoosmith.optimizer.verify.running import Feed, Refusal, Runtime, cpu_seconds, run
 
 
 class Original:
@@ -24,13 +23,14 @@ class Original:
         memory: int,
         *,
         has_samples: bool,
+        is_risky: bool,
     ) -> None:
         """`memory` is what a generated run may take. Samples may take what the machine has."""
         machine = psutil.virtual_memory().total
         if memory > 2 * machine:
             raise ModelError("even its smallest inputs take more memory than this machine has")
         limit = None if has_samples else min(memory, machine) + 2 * probe.file_bytes
-        self.runtime = Runtime(threads, checks.custom_op_libraries, limit)
+        self.runtime = Runtime(threads, checks.custom_op_libraries, limit, is_isolated=is_risky)
         self._probe, self._branches = probe, branches
         try:
             self._session = self.runtime.open(probe)
@@ -47,9 +47,9 @@ class Original:
         self._session = self.runtime.open(self._probe)
 
     def run(self, origin: str, feed: Feed, seconds: float) -> Case:
-        started = process_time()
+        started = cpu_seconds(self._session)
         outputs = run(self._session, feed, seconds)
-        return Case(origin, feed, outputs, entered_in(outputs, self._branches), process_time() - started)
+        return Case(origin, feed, outputs, entered_in(outputs, self._branches), cpu_seconds(self._session) - started)
 
 
 def _unloadable(refusal: Refusal) -> str:

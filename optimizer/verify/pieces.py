@@ -10,7 +10,6 @@ from dataclasses import replace
 from onnx import helper
 
 from zoosmith.optimizer.ir import dtypes
-from zoosmith.optimizer.runtime.sessions import Session
 from zoosmith.optimizer.verify.agreement import Agreement, Conclusion, Findings
 from zoosmith.optimizer.verify.branches import BranchKey, with_branches_inlined
 from zoosmith.optimizer.verify.cases import Case
@@ -18,7 +17,7 @@ from zoosmith.optimizer.verify.changes import Changes
 from zoosmith.optimizer.verify.checkpoints import INNER, Names, exposing
 from zoosmith.optimizer.verify.pair import Pair
 from zoosmith.optimizer.verify.probe import PREFIX, Probe, walk
-from zoosmith.optimizer.verify.running import Feed, Refusal, Runtime, run
+from zoosmith.optimizer.verify.running import Feed, OpenModel, Refusal, Runtime, run
 
 Entered = frozenset[BranchKey]
 
@@ -49,8 +48,8 @@ class _Pieces:
         if in_original or in_result:
             self._changes = Changes(self._original, self._result, keeps_names=pair.keeps_names)
         self._names = {name: name for name in self._changes.checkpoints if pair.is_tensor(name) and PREFIX not in name}
-        self._before: Session | None = None
-        self._after: Session | None = None
+        self._before: OpenModel | None = None
+        self._after: OpenModel | None = None
 
     def compare(self, case: Case) -> tuple[Agreement, Findings]:
         feed, theirs = case.unforced_feed, {name: self._changes.in_result[name] for name in self._names}

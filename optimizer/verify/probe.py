@@ -85,14 +85,14 @@ class Probe:
         return [tensor for tensor, _ in self._tensors() if tensor.data_location]
 
     def normalize(self) -> None:
-        """What instruments rely on: nodes in order, inputs that are not constants, and control flow in plain view."""
+        """What instruments rely on: nodes in order, no constants as inputs, and no branch or table in a function."""
         if self.proto.ir_version < 4:
             self.proto.ir_version = 4
             for graph in self.graphs:
                 constants = {tensor.name for tensor in graph.initializer}
                 for index in reversed([index for index, each in enumerate(graph.input) if each.name in constants]):
                     del graph.input[index]
-        if any(bodies(node) for function in self.proto.functions for node in function.node):
+        if any(bodies(node) or _looks_up(node, each.input) for each in self.proto.functions for node in each.node):
             self.inline_functions()
         for graph in reversed(self.graphs):  # inner ones first: rebuilding a graph copies those inside it
             if (nodes := _sorted(graph)) is not None:
@@ -164,6 +164,10 @@ def _sorted(graph: GraphProto) -> list[NodeProto] | None:
         return [nodes[index] for index in TopologicalSorter(needs).static_order()]
     except CycleError:
         return None  # which the runtime will tell of, unless a body only uses a name again
+
+
+def _looks_up(node: NodeProto, tables: Sequence[str]) -> bool:
+    return node.op_type.startswith("Gather") and any(name in tables for name in node.input[:1])
 
 
 def read_by(node: NodeProto) -> Sequence[str]:

@@ -1,11 +1,13 @@
 """Sessions, and their outputs in one form."""
 
 import math
+import os
 import re
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from time import process_time
 from typing import Any
@@ -15,8 +17,13 @@ import numpy as np
 from zoosmith.optimizer.ir import Array
 from zoosmith.optimizer.report.outcome import NAMES_TAKEN_FOR_EQUAL
 from zoosmith.optimizer.runtime.sessions import Session, open_session, ort
+from zoosmith.optimizer.verify.isolation import Isolated
 from zoosmith.optimizer.verify.probe import Probe
+from zoosmith.optimizer.verify.refusals import TOO_LARGE, Overrun, Refusal
 
+__all__ = ["Feed", "OpenModel", "Outputs", "Overrun", "Refusal", "Runs", "Runtime", "cpu_seconds", "run"]
+
+OpenModel = Session | Isolated
 Feed = dict[str, Any]
 Outputs = dict[str, dict[str, Array]]
 """By output, its tensors by their place in it: one for a tensor, any number for a sequence, a map or an optional."""
@@ -33,14 +40,6 @@ _ROOM = 4
 _WATCH_SECONDS = 0.25
 
 
-class Refusal(Exception):
-    """The runtime would not load a model, or not run it on some input."""
-
-
-class Overrun(Refusal):
-    """A run took more time than it was given."""
-
-
 @dataclass(frozen=True)
 class Runtime:
     threads: int
@@ -48,12 +47,23 @@ class Runtime:
     memory: int | None = None
     must_optimize: bool = False
     """The original loads only with the runtime's optimizations on."""
+    is_isolated: bool = False
+    """Whether each session gets a process of its own."""
 
     def with_room(self) -> "Runtime":
         """For a model that stands in for the original, and may take somewhat more."""
         return replace(self, memory=self.memory and _ROOM * self.memory)
 
-    def open(self, model: Probe | Path, *, optimize: bool = False) -> Session:
+    def open(self, model: Probe | Path, *, optimize: bool = False) -> OpenModel:
+        if not self.is_isolated or not hasattr(os, "fork"):
+            return self._open(model, optimize)
+
+        def start() -> Callable[[Feed], Outputs]:
+            return partial(run, self._open(model, optimize))
+
+        return Isolated(start, self.memory and 2 * self.memory)  # the outputs are copied to be sent
+
+    def _open(self, model: Probe | Path, optimize: bool) -> Session:
         config = {"session.intra_op.allow_spinning": "0"}  # idle threads would take the cores from our comparing
         if isinstance(model, Probe):
             config["session.model_external_initializers_file_folder_path"] = str(model.folder)
@@ -71,8 +81,16 @@ class Runtime:
             )
 
 
-def run(session: Session, feed: Feed, seconds: float = math.inf) -> Outputs:
+def cpu_seconds(session: OpenModel) -> float:
+    """A clock for the runs of this session."""
+    return session.seconds if isinstance(session, Isolated) else process_time()
+
+
+def run(session: OpenModel, feed: Feed, seconds: float = math.inf) -> Outputs:
     """`seconds` are of CPU time, which stands still while the process is stopped or has to wait."""
+    if isinstance(session, Isolated):
+        outputs: Outputs = session.ask(feed, seconds)
+        return outputs
     options, has_ended, deadline = ort.RunOptions(), threading.Event(), process_time() + seconds
 
     def watch() -> None:
@@ -85,7 +103,7 @@ def run(session: Session, feed: Feed, seconds: float = math.inf) -> Outputs:
             results = session.run(None, feed, options)
     except Refusal:
         if options.terminate:
-            raise Overrun(f"it did not end within {seconds:.0f} s") from None
+            raise Overrun(seconds) from None
         raise
     finally:
         has_ended.set()
@@ -122,7 +140,7 @@ def _refusing() -> Iterator[None]:
     except Exception as error:  # the runtime's exceptions share no base class
         message = _CLUTTER.sub("", " ".join(str(error).split()))
         if "Available memory of" in message:
-            message = "it takes more memory than a run on generated inputs may"
+            message = TOO_LARGE
         elif "attempting to re-use buffer" in message:
             message = NAMES_TAKEN_FOR_EQUAL
         raise Refusal(message[:_MAX_MESSAGE].rstrip(". ")) from None

@@ -75,8 +75,12 @@ class Trial:
         if self.pair.keeps_names:  # our rules hold wherever the graph runs, however the runtime plans its buffers
             probe.forget_dimension_names()
         branches = instrument(probe, coverage.switches, len(coverage.switches))
+        # A branch that is forced runs past its own guard.
+        is_risky = self.guide.is_risky or bool(coverage.switches.keys() & coverage.on_data)
         try:
-            original = Original(probe, branches, self.pair.checks, threads, search.memory, has_samples=bool(samples))
+            original = Original(
+                probe, branches, self.pair.checks, threads, search.memory, has_samples=bool(samples), is_risky=is_risky
+            )
             search.find(original.run, samples, is_random=self.pair.is_random)
         except ModelError as error:
             raise Conclusion("unverified", f"the original cannot be run: {error}") from None

@@ -163,7 +163,7 @@ class Corners:
         """Another batch, and lengths that are odd or several times as long."""
         dimensions, times = self._dimensions, (1, 3, 1, 2, 1, 4)[self._turn % 6]
         free = (each for each in base if each not in dimensions.wanted)
-        wish = base | {each: base[each] * times + (times == 1) * (self._turn % 4) for each in free}
+        wish = base | {each: base[each] * times + (times == 1) * (self._turn // 2 % 4) for each in free}
         wish |= dimensions.batches_of((5, 1, 3, 1)[self._turn % 4])
         return list(filter(None, [dimensions.solve(wish, mode.needs, dimensions.wanted)]))
 

@@ -25,6 +25,7 @@ _FACTOR = re.compile(r"scale|speed|temperature", re.IGNORECASE)
 _WORDS = ("a", "The", "zoo", "of", "naïve", "models", "42")
 _WORDS_A_TEXT = 12
 _FEW = 8  # so few integers may well be a shape or a trip count, where large ones would take for ever
+_MOST_BITS = 17  # more than a short integer holds, and exact as a float
 _AMPLITUDES = (1, 3, 0.1, 30, 0.01, 1, 0.3, 300)
 """Turn by turn: loud enough to meet a Clip, and quiet enough not to saturate a gate."""
 _ROWS_A_LEAF, _FEWEST_ROWS = 8, 3000  # features that are not columns, such as categories, are left to chance
@@ -88,6 +89,9 @@ class Generator:
         feed = {each.name: make(each, each.type) for each in self._inputs}
         if self._leaves and style not in _LAST_RESORTS:
             self._aim_at_leaves(feed, rng)
+        if style is Style.VARIED:
+            for vectors in self._hints.support_vectors:
+                _move_near(feed, vectors, rng)
         return feed
 
     def keep(self) -> None:
@@ -150,6 +154,9 @@ class Generator:
         data = deck[np.where(places < len(deck), places, rng.integers(0, len(deck), len(places)))]
         if may_stray and turn % 2 and hint.choices:
             data[(places >= len(deck)) & (rng.random(count) < 0.2)] = _WORDS[2] if dtype.kind == "O" else deck.max() + 1
+        if may_stray and turn % 4 == 3 and dtype.kind == "O":
+            for at in np.flatnonzero((places >= len(deck)) & (rng.random(count) < 0.5)):
+                data[at] = data[at].swapcase()
         return data.astype(dtype).reshape(shape)
 
     def _deck(self, hint: Hint, dtype: np.dtype[Any]) -> Array:
@@ -196,6 +203,16 @@ class Generator:
                     data[(row, max(column, 0))[: data.ndim]] = number if data.dtype.kind == "f" else whole
 
 
+def _move_near(feed: Feed, vectors: Mapping[Column, Array], rng: np.random.Generator) -> None:
+    """Every other row is put near one of the vectors."""
+    picks = rng.integers(1 << 30, size=_FEWEST_ROWS)
+    for (name, column), entries in vectors.items():
+        if isinstance(data := feed.get(name), np.ndarray) and data.ndim == 2 and column < data.shape[1]:
+            rows = data[::2, max(column, 0)][: len(picks)]
+            noise = rng.standard_normal(len(rows)) * rng.choice([1e-3, 0.1], len(rows)) * entries.std()
+            rows[:] = entries[picks[: len(rows)] % len(entries)] + noise
+
+
 def _plain(
     each: Input, shape: tuple[int, ...], longest: int, hint: Hint, style: Style, turn: int, rng: np.random.Generator
 ) -> Array:
@@ -205,10 +222,13 @@ def _plain(
         data = rng.choice(np.array(_WORDS, object), shape)
     elif each.is_mask and shape:
         data = np.ones(shape) if style is Style.ONES else padding_mask(shape)
+        data = data[..., ::-1] if turn % 4 == 3 else data  # as a batch is padded for generation
     elif each.dtype == dtypes.BOOL:
         data = np.full(shape, turn % 2 == (style is Style.ONES)) if count == 1 else rng.integers(0, 2, shape)
     elif each.dtype not in dtypes.INTEGERS:
         data = _floats(shape, hint, Style.MILD if _FACTOR.search(each.name) else style, turn, rng)
+        if hint.has_ties and style is Style.VARIED and turn > 1 and turn % 3 == 2:
+            data = np.rint(data / (_AMPLITUDES[turn % len(_AMPLITUDES)] / 2)) / 2
     elif style is Style.ONES:
         data = np.ones(shape)
     elif style is Style.MILD:
@@ -218,12 +238,19 @@ def _plain(
     else:
         limits = np.iinfo(dtype)
         data = rng.integers(1, 4 if count <= _FEW else min(256, limits.max), shape)
+        if style is Style.VARIED and turn > 1 and turn % 3 == 1:
+            data = rng.integers(-_FEW, _FEW, shape)
+        elif style is Style.VARIED and turn % 3 == 2 and count > _FEW:
+            data = np.rint(2 ** rng.uniform(0, _MOST_BITS, shape)) - 1
         if hint.spread is not None and hint.spread > 256:
             data = hint.centre + hint.spread * rng.standard_normal(shape) / 3
         if hint.landmarks and style is Style.VARIED:
             near = np.rint(rng.choice(sorted(hint.landmarks), shape)) + rng.integers(-1, 2, shape) * (turn > 0)
             data = np.where(rng.random(shape) < (1 if count == 1 else 0.5), near, data)
         data = np.clip(data, max(limits.min, -(2**53)), min(limits.max, 2**53))
+    if style is Style.VARIED and turn > 1 and turn % 2 == 0:
+        for number in (each for each in hint.missing if dtype.kind == "f" or math.isfinite(each)):
+            data = np.where(rng.random(shape) < 0.3, number, data)
     with np.errstate(over="ignore"):
         return np.array(data, dtype)
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import cached_property
 
 from zoosmith.optimizer.errors import NotKnown
-from zoosmith.optimizer.ir import Model, dims, dtypes
+from zoosmith.optimizer.ir import Model, Value, dims, dtypes
 from zoosmith.optimizer.ir.graph import RETURN
 from zoosmith.optimizer.ir.operators import RESHAPING
 from zoosmith.optimizer.ir.settings import Window
@@ -15,6 +15,7 @@ from zoosmith.optimizer.shapes.inputs import Pins, tied_axes
 from zoosmith.optimizer.verify.inputs.analysis import analyze
 from zoosmith.optimizer.verify.inputs.cost import Cost
 from zoosmith.optimizer.verify.inputs.hints import Hints
+from zoosmith.optimizer.verify.inputs.risk import is_risky, values_from_data
 from zoosmith.optimizer.verify.inputs.routes import Route, routes_of
 from zoosmith.optimizer.verify.inputs.sizes import Dimensions, Wanted, variables_of
 from zoosmith.optimizer.verify.interface import inputs_of
@@ -41,6 +42,15 @@ class Guide:
         self.values = {value.name: value for node in self.model.order for value in node.outputs}
         self.values |= {value.name: value for value in self.model.graph.inputs}
 
+    @cached_property
+    def from_data(self) -> set[Value]:
+        return {value for model in self.models for value in values_from_data(model.graph)}
+
+    @property
+    def is_risky(self) -> bool:
+        """Whether a run may crash or grow in ways that the sizes of its inputs do not foretell."""
+        return any(is_risky(node, self.from_data) for model in self.models for node in model.order)
+
     def _routes_of(self, model: Model) -> list[Route]:
         return [
             each._replace(constraints=self.dimensions.with_conventions(each.constraints)) for each in routes_of(model)
@@ -62,12 +72,15 @@ class Guide:
         return list(found.values())[:_MOST_SWITCH_SETTINGS] or self.routes[:1]
 
     def limits(self, route: Route) -> list[Constraint]:
-        """Each says that a length reaches the last row of a table of positions."""
+        """Each says that a length reaches the last row of a table of positions, or goes past where it is cut off."""
         shapes = {dim for value in self.values.values() for dim in value.dims or () if not isinstance(dim, int)}
         cuts = (dims.operands(dim, "min") for dim in sorted(shapes, key=repr))
         pairs = [pair for cut in cuts for pair in (cut, cut[::-1]) if pair]
+        beyond = [(length, rows + 1) for length, rows in pairs if isinstance(rows, int) and rows > 1]
         pairs += [(each.left, each.right) for each in route.constraints if each.relation == "<="]
-        found = (Constraint(length, "==", rows) for length, rows in pairs if isinstance(rows, int) and rows > 1)
+        found = (
+            Constraint(length, "==", rows) for length, rows in pairs + beyond if isinstance(rows, int) and rows > 1
+        )
         return list(dict.fromkeys(found))
 
     def windows(self, route: Route) -> list[Constraint]:

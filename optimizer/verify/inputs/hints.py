@@ -23,9 +23,11 @@ Column = tuple[str, int]
 """An input, and an index along its last axis."""
 
 _ML = "ai.onnx.ml::"
-_KEEPING_LAYOUT = {"Cast", "Clip", "Identity", "Max", "Min", "StringNormalizer", f"{_ML}Imputer"}
+_KEEPING_LAYOUT = {"Abs", "Cast", "Clip", "Identity", "Max", "Min", "StringNormalizer", f"{_ML}Imputer"}
 _MOVING = RESHAPING | {"Expand", "Pad", "Tile", "Transpose", "com.microsoft::Tokenizer"}
 _PICKING = {"Gather", "Slice", "Split", f"{_ML}ArrayFeatureExtractor"}
+_CONVERTING = "Cast", "DequantizeLinear", "Identity"
+_BREAKING_TIES = {"ArgMax", "ArgMin", "Ceil", "Floor", "Hardmax", "Round", "Sign", "TopK"}
 _VOCABULARIES = ("cats_", "keys_", "pool_", "stopwords", "_vocabulary")
 _MOST_COLUMNS, _FARTHEST = 4096, 256
 _LARGEST_LANDMARK = 1e7  # a bound beyond this stands for none
@@ -42,6 +44,10 @@ class Hint:
     choices: dict[Any, None] = field(default_factory=dict)
     """The categories or words that it knows, in its own order."""
     is_text: bool = False
+    missing: dict[float, None] = field(default_factory=dict)
+    """What it takes to stand for a missing value."""
+    has_ties: bool = False
+    """Whether equal entries, or halves and whole numbers, are a case of their own."""
     tables: dict[str, int] = field(default_factory=dict)
     """The number of rows of each that is looked up in, by its name."""
 
@@ -85,6 +91,8 @@ class Hints:
         self.by_column: defaultdict[Column, Hint] = defaultdict(Hint)
         self.forests: dict[Node, dict[int, Feature]] = {}
         """Each tree ensemble, with those of its features that come straight from an input."""
+        self.support_vectors: list[dict[Column, Array]] = []
+        """Of each support vector machine. Far from them, its kernel is zero."""
         for model in models:
             for value in (value for value in model.graph.inputs if value.tensor is None):
                 self._follow(value)
@@ -110,8 +118,15 @@ class Hints:
             for position, feature in features.items():
                 self._add_landmarks(feature, splits.get(position, ()))
             return
+        if node.op.startswith(f"{_ML}SVM") and node.attrs.get("support_vectors"):
+            count = node.attrs.get("n_supports") or sum(node.attrs["vectors_per_class"])
+            vectors = np.reshape(node.attrs["support_vectors"], (count, -1))
+            features = _features(name, trace.widened(vectors.shape[1]))
+            self.support_vectors.append({f.column: (vectors[:, at] - f.shift) / f.scale for at, f in features.items()})
         for feature in _features(name, trace).values():
             hint = self.by_column[feature.column]
+            hint.has_ties |= node.op in _BREAKING_TIES
+            hint.missing |= dict.fromkeys(map(feature.as_input, _missing(node)))
             if node.op in COMPARISONS or node.op in ("Clip", "Max", "Min", f"{_ML}Binarizer"):
                 bounds = _bounds(node)
                 hint.choices |= dict.fromkeys(bound for bound in bounds if isinstance(bound, str))
@@ -120,7 +135,7 @@ class Hints:
                 hint.choices |= dict.fromkeys(_vocabulary(node, node[index].dtype))
             hint.is_text |= node.op == "com.microsoft::Tokenizer"
             if (rows := _rows(node, index)) and feature.scale == 1:
-                hint.tables[node[0].name] = rows - int(feature.shift)
+                hint.tables[_stored(node[0]).name] = rows - int(feature.shift)
             is_last = node.op not in (*AFFINE_OPS, *_MOVING, *_PICKING, *_KEEPING_LAYOUT, "Concat", f"{_ML}Scaler")
             if is_last and hint.spread is None and node.op not in ("Shape", "Size"):
                 spread = _quietness(node) / abs(feature.scale)
@@ -142,6 +157,19 @@ def _bounds(node: Node) -> list[Any]:
     return [*(bound for bound in node.attrs.values() if isinstance(bound, float)), *sum(constants, [])]  # noqa: RUF017
 
 
+def _missing(node: Node) -> list[float]:
+    if node.op == f"{_ML}Imputer":
+        return [node.attrs.get("replaced_value_float", node.attrs.get("replaced_value_int64", 0))]
+    return [np.nan] * (node.op == "IsNaN")
+
+
+def _stored(table: Value) -> Value:
+    """The constant that it is converted from."""
+    while node := table.made_by(*_CONVERTING):
+        table = node[0]
+    return table
+
+
 def _vocabulary(node: Node, dtype: int) -> Iterator[Any]:
     if words := node.attrs.get("pool_strings"):  # each n-gram as a phrase
         starts = node.attrs["ngram_counts"]
@@ -157,7 +185,10 @@ def _vocabulary(node: Node, dtype: int) -> Iterator[Any]:
 def _rows(node: Node, index: int) -> int | None:
     if (node.op, index) == ("OneHot", 0):
         return int(node[1].scalar)
-    if index == 1 and node.op in ("Gather", "com.microsoft::GatherBlockQuantized"):
+    if (node.op, index) == ("GatherND", 1):
+        first = node.attrs.get("batch_dims", 0)
+        return min(node[0].size(first + axis) for axis in range(node[1].size(-1)))
+    if index == 1 and node.op in ("Gather", "GatherElements", "com.microsoft::GatherBlockQuantized"):
         return node[0].size(node.attrs.get("axis", node.attrs.get("gather_axis", 0)))
     return None
 
@@ -178,6 +209,8 @@ def _onward(node: Node, index: int, trace: _Trace) -> Iterator[tuple[Value, _Tra
         yield node.output, _scaled(trace, value, *_scale_and_shift(node, index))
     elif node.op == "Concat":
         yield node.output, _joined(node, index, trace)
+    elif node.op == "Where" and index:
+        yield node.output, trace if value.dims == node.output.dims else trace.mixed()
     elif index:
         return
     elif node.op in _KEEPING_LAYOUT:
@@ -195,6 +228,8 @@ def _scale_and_shift(node: Node, index: int) -> tuple[Array, Array]:
         return scale, -np.array(node.attrs.get("offset", 0.0)) * scale
     if node.output.dtype in dtypes.INTEGERS and node.op == "Add":
         return np.array(1.0), np.array(float(node[1 - index].scalar))
+    if node.output.dtype in dtypes.INTEGERS and (node.op, index) == ("Sub", 0):
+        return np.array(1.0), np.array(-float(node[1].scalar))
     affine = as_affine(node)[1]
     return affine.scale, affine.shift
 

@@ -3,7 +3,7 @@
 import math
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import chain, islice, product
+from itertools import chain, islice, product, takewhile
 from typing import Any
 
 import numpy as np
@@ -52,7 +52,7 @@ class Search:
         self._may_be_blank = {output.name for output in guide.model.graph.shell.output if is_declared_empty(output)}
         self._tried: set[int] = set()
         self._first_refusal = ""
-        self._overruns = 0
+        self._refusals = self._overruns = 0
         self._refused_seconds = 0.0
         first = next(self._dimensions.guesses(_BATCHES[0][0], self._dimensions.lengths[0], 0, guide.modes[0].needs))
         wanted = first | {variable: max(sizes) for variable, sizes in self._dimensions.wanted.items()}
@@ -139,7 +139,8 @@ class Search:
                     feed[name] = nudged(data, rng)
             return feed
 
-        others = (each for each in solved if each and each != sizes)
+        odd = self._dimensions.odd_portrait(sizes | halved, mode.needs, batches) if halved else []
+        others = (each for each in chain(odd, solved) if each and each != sizes)
         self.accept_first(f"{smallest.origin}, varied", map(varied, chain(others, [sizes] * is_owed)))
         if len(self.cases) < 2:
             self.accept_first(GENERATED, self.generated([sizes], mode, turn=0))
@@ -159,10 +160,16 @@ class Search:
         for turn in range(max([2, *map(len, dimensions.wanted.values())])):
             lone = (dimensions.solve(sizes | dimensions.batches_of(1), mode.needs) or sizes for sizes in used[:1])
             feeds = self.generated(chain(islice(guesses(turn, all), 4), guesses(turn, any), lone, used[:1]), mode, turn)
-            if self.accept_first(GENERATED, feeds):
+            odd = [sizes for base in used if turn == 1 for sizes in dimensions.odd_portrait(base, mode.needs)]
+            if self._accept_sizes(odd, mode, turn) or self.accept_first(GENERATED, feeds):
                 used.append(self.sizes_in(self.cases[-1].feed))
             elif turn and not dimensions.wanted:  # the first turn may only have set a switch the wrong way
                 return
+
+    def _accept_sizes(self, guesses: Sequence[Sizes], mode: Route, turn: int) -> bool:
+        """One refusal is enough, as it is most likely for the sizes."""
+        feeds, before = self.generated(guesses, mode, turn), self._refusals
+        return self.accept_first(GENERATED, takewhile(lambda _: self._refusals == before, feeds))
 
     def mode_of(self, case: Case) -> Route:
         return next((mode for mode in self.guide.modes if mode.key in case.entered), self.guide.routes[0])
@@ -192,6 +199,10 @@ class Search:
         """Take the first on which every output has some content of an ordinary size, or else the best of a few."""
         best, runs = None, 0
         for feed in islice(feeds, _MOST_FEEDS_TO_ENTER if entering else None):
+            if best is not None and not self._new_blanks(best):  # it is only too loud, which is up to the floats
+                if self.sizes_in(feed) != self.sizes_in(best.feed):
+                    break
+                feed = best.feed | _floats_in(feed)
             case = self._run_bounded(origin, feed)
             if case is not None and (not entering or entering in case.entered) and not self._overflows(case):
                 is_better = best is None or self._is_better(case, best)
@@ -212,6 +223,7 @@ class Search:
             return self._try(origin, feed, _LEAST_SECONDS + _PATIENCE * expected + 10 * slowest)
         except Refusal as refusal:
             self._first_refusal = self._first_refusal or str(refusal)
+            self._refusals += 1
             self._overruns += isinstance(refusal, Overrun)
             self._refused_seconds += expected
             return None
@@ -221,7 +233,9 @@ class Search:
         return len(set(self.blank_outputs([case])) - set(self.blank_outputs(self.cases) if self.cases[1:] else ()))
 
     def _may_have_blown_up(self, case: Case) -> bool:
-        return _gain(case) > _BLOW_UP * max([_ORDINARY_GAIN, *map(_gain, self.cases[:1])])
+        return bool(_floats_in(case.feed)) and _gain(case) > _BLOW_UP * max(
+            [_ORDINARY_GAIN, *map(_gain, self.cases[:1])]
+        )
 
     def _is_better(self, case: Case, other: Case) -> bool:
         fewer_blanks = self._new_blanks(other) - self._new_blanks(case)
@@ -275,8 +289,13 @@ def _peak(case: Case) -> float:
 
 def _gain(case: Case) -> float:
     return _peak(case) / max(
-        1, peak(np.abs(data) for data in case.feed.values() if isinstance(data, np.ndarray) and data.dtype.kind == "f")
+        1, peak(np.abs(data) for data in _floats_in(case.feed).values() if isinstance(data, np.ndarray))
     )
+
+
+def _floats_in(feed: Feed) -> Feed:
+    """With the sequences and maps, which mostly hold floats."""
+    return {name: data for name, data in feed.items() if not isinstance(data, np.ndarray) or data.dtype.kind == "f"}
 
 
 def _shape(data: Any) -> tuple[int, ...]:

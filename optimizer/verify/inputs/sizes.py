@@ -17,6 +17,7 @@ _IMAGE_FROM = LENGTHS.index(32)  # a smaller image is pooled down to one pixel, 
 _TYPICAL_SIDES, _TYPICAL_LENGTHS = (256, 224), (128, 16000)
 _LENGTH_NAME = re.compile(r"seq|len|time|frame|height|width|token|sample", re.IGNORECASE)
 _FEWEST_LAYERS = 3
+_TALLER = 32  # still so once both sides are rounded up to the usual stride
 _TYING = "==", "broadcasts with"
 
 Wanted = Mapping[str, tuple[int, ...]]
@@ -140,6 +141,16 @@ class Dimensions:
         square = {name: length if ordinal else batch for name, ordinal in self._ordinals.items()}
         for by_name in (unequal, by_place, square, dict.fromkeys(self._ordinals, length)):
             yield from self._solved(by_name, turn, constraints)
+
+    def odd_portrait(self, base: Sizes, constraints: Sequence[Constraint], batches: Sizes | None = None) -> list[Sizes]:
+        """An image with odd sides that is taller than wide, or the nearest that the graph allows."""
+        sides = [each for each in self.names if self.is_side_of_image(each) and not self.is_batch(each)]
+        if not sides or self.wanted:
+            return []
+        shortest, last = min(base[each] for each in sides), self.names[sides[-1]]
+        wish = base | (self.batches_of(1) if batches is None else batches)
+        wish |= {each: (shortest + (2 if self.names[each] == last else _TALLER)) | 1 for each in sides}
+        return list(filter(None, [self.solve(wish, constraints)]))
 
     def typical_guesses(self, constraints: Sequence[Constraint]) -> Iterator[Sizes]:
         for length in _TYPICAL_SIDES if self.has_image else _TYPICAL_LENGTHS:
