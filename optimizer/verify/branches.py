@@ -1,7 +1,7 @@
 """Which branches and loop bodies a run enters, and a way to send it down a branch that no input reaches."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import compress
 from typing import NamedTuple
 
@@ -16,6 +16,8 @@ from zoosmith.optimizer.verify.running import Outputs
 BranchKey = tuple[tuple[str, str], ...]
 """From the outside in: the first output of each node that has a body, and the attribute that holds it."""
 
+SIDES = "X", "Y"
+"""The operands of a Where. In a key, they stand where an If has its attribute."""
 FLIPS = f"{PREFIX}flips"
 ENTERED = f"{PREFIX}entered"
 
@@ -72,12 +74,14 @@ def paired_choices(original: dict[BranchKey, Branch], result: dict[BranchKey, Br
     return dict(zip(after, before)) if len(pairs) < len(before) == len(after) else pairs
 
 
-def instrument(probe: Probe, switches: dict[BranchKey, int], count: int) -> list[BranchKey]:
-    """Adds an output that tells which of the returned branches were entered.
+def instrument(
+    probe: Probe, switches: dict[BranchKey, int], count: int, sides: Collection[BranchKey] = ()
+) -> list[BranchKey]:
+    """Adds an output that tells which of the returned branches were entered, and which of the `sides` selected.
 
     An If that has one of the `count` switches takes its other branch where the input `FLIPS` says so.
     """
-    branches = branches_of(probe)
+    branches = [*branches_of(probe), *sides]
     if not branches:
         return []
     main, numbers = probe.proto.graph, {key: number for number, key in enumerate(branches)}
@@ -103,6 +107,11 @@ def instrument(probe: Probe, switches: dict[BranchKey, int], count: int) -> list
                 added.append((position, helper.make_node("Xor", [node.input[0], f"{index} is on"], [flipped])))
                 added.append((position, helper.make_node("Gather", [FLIPS, index], [f"{index} is on"])))
                 node.input[0] = flipped
+        for node in [node for node in graph.node if node.op_type == "Where"]:
+            for key in (key for side in SIDES if (key := (*outer, (node.output[0], side))) in numbers):
+                mark = constant(f"mark {numbers[key]}", np.eye(1, len(numbers), numbers[key], np.float32)[0])
+                graph.node.extend(_counting(node.input[0], key[-1][1], mark))
+                start.append(graph.node[-1].output[0])
         for position, node in sorted(added, key=lambda each: -each[0]):
             graph.node.insert(position, node)
         graph.node.add(op_type="Sum", input=start, output=[total])
@@ -114,7 +123,16 @@ def instrument(probe: Probe, switches: dict[BranchKey, int], count: int) -> list
         main.input.append(helper.make_tensor_value_info(FLIPS, TensorProto.BOOL, [count]))
         main.initializer.append(numpy_helper.from_array(np.zeros(count, bool), FLIPS))
     probe.replace(probe.proto)
-    return list(branches)
+    return branches
+
+
+def _counting(condition: str, side: str, mark: str) -> list[NodeProto]:
+    return [
+        helper.make_node("Identity" if side == "X" else "Not", [condition], [f"{mark} selected"]),
+        helper.make_node("Cast", [f"{mark} selected"], [f"{mark} ones"], to=TensorProto.FLOAT),
+        helper.make_node("ReduceSum", [f"{mark} ones"], [f"{mark} count"], keepdims=0),
+        helper.make_node("Mul", [f"{mark} count", mark], [f"{mark} in all"]),
+    ]
 
 
 def _return_from_bodies(node: NodeProto, name: str, nothing: str, marks: list[str]) -> None:

@@ -19,6 +19,8 @@ class Case:
     entered: frozenset[BranchKey] = frozenset()
     seconds: float = 0.0
     """Of CPU time, that the original took."""
+    selected: frozenset[BranchKey] = frozenset()
+    """Of the sides of a Where that are watched."""
 
     @property
     def is_forced(self) -> bool:

@@ -7,7 +7,7 @@ names can be trusted, a difference counts only where nothing downstream could ma
 
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
 from functools import cached_property
 
 import numpy as np
@@ -18,6 +18,7 @@ from zoosmith.optimizer.ir import Array, dtypes
 from zoosmith.optimizer.ir.model import imported_opsets, without_serial
 from zoosmith.optimizer.ir.operators import COMMUTATIVE, COMPARISONS, NORMALIZING, RESHAPING, SOFTMAXES, family
 from zoosmith.optimizer.ir.signature import signature
+from zoosmith.optimizer.verify.branches import SIDES
 from zoosmith.optimizer.verify.compare import relative_error
 from zoosmith.optimizer.verify.probe import Probe, read_by, walk
 
@@ -85,6 +86,22 @@ class _Side:
                 steps.append((self.operator(node), *(own.get(name) or self.operand(name) for name in node.input)))
                 own |= {name: (len(steps), index) for index, name in enumerate(node.output)}
         return *steps, tuple(own.get(value.name, value.name) for value in graph.output)
+
+    def selections(self, body: GraphProto) -> dict[str, tuple[str, list[Hashable]]]:
+        """By name, each Where's condition, and what its operands are computed as."""
+        own: dict[str, Hashable] = {value.name: index for index, value in enumerate(body.input)}
+        own |= {tensor.name: self._digest(tensor.name, tensor) for tensor in body.initializer}
+        found = {}
+        for node in body.node:
+            operands = [own[name] if name in own else self.operand(name) for name in node.input]
+            if node.op_type == "Constant" and node.attribute[0].HasField("t"):
+                own[node.output[0]] = self._digest(node.output[0], node.attribute[0].t)
+            else:
+                step = hash((self.operator(node), *operands))
+                own |= {name: (step, index) for index, name in enumerate(node.output)}
+            if node.op_type == "Where":
+                found[node.output[0]] = node.input[0], operands
+        return found
 
     def _setting(self, attribute: AttributeProto) -> Hashable:
         if attribute.HasField("g"):
@@ -199,6 +216,38 @@ class Changes:
             other = replaced.get(name, name)
             if self._after.constant(other) is None or self._before.operand(name) != self._after.operand(other):
                 found[name] = self._differing_rows(name, other)
+        return found
+
+    def changed_sides(self) -> Iterator[tuple[str, str, str]]:
+        """Each Where that has its old condition and another operand: its name in each model, and which operand."""
+        for after in (node for node in self._after.nodes if node.op_type == "Where" and id(node) in self._changed):
+            before = self._before.producers.get(self._pairs.get(after.output[0], ""))
+            if before is not None and before.op_type == "Where" and before.input[0] == self._pairs.get(after.input[0]):
+                for side, ours, theirs in zip(SIDES, before.input[1:], after.input[1:]):
+                    if self._before.operand(ours) != (self._pairs.get(theirs) or self._after.operand(theirs)):
+                        yield before.output[0], after.output[0], side
+
+    def changed_sides_in(self, before: GraphProto, after: GraphProto) -> Iterator[tuple[str, str, str]]:
+        """Bodies have no checkpoints, so here a change anywhere before the operand counts."""
+        known = self._before.selections(before)
+        for theirs, (condition, operands) in self._after.selections(after).items():
+            alike = (name for name, (_, others) in known.items() if others[0] == operands[0])
+            ours = theirs if theirs in known else next(alike, None)
+            if ours is not None and (known[ours][0] == condition or known[ours][1][0] == operands[0]):
+                yield from (
+                    (ours, theirs, side) for side, a, b in zip(SIDES, known[ours][1][1:], operands[1:]) if a != b
+                )
+
+    def is_same_value(self, name: str) -> bool:
+        """Whether the result's is known to be this one of the original, even if no run has shown that."""
+        return name in self.in_result and (self._keeps_names or self.in_result[name] not in self._downstream)
+
+    @cached_property
+    def _downstream(self) -> set[str]:
+        found = set[str]()
+        for node in self._after.nodes:
+            if id(node) in self._changed or not found.isdisjoint(read_by(node)):
+                found.update(node.output)
         return found
 
     def is_same_body(self, before: GraphProto, after: GraphProto) -> bool:

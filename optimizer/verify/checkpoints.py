@@ -43,6 +43,7 @@ def exposing(probe: Probe, names: Names, strides: Mapping[str, int] = {}) -> Pro
             readers[own] = [NodeProto(op_type="Identity", input=[own], output=[output])]
     graph.initializer.extend(numpy_helper.from_array(np.array([n], np.int64), *operands(n)) for n in sorted(numbers))
     if readers:  # each goes right after its value, which then need not be kept
+        first = [reader for value in graph.input for reader in readers.get(value.name, ())]
         groups = ([node, *(reader for name in node.output for reader in readers.get(name, ()))] for node in graph.node)
-        probe.set_nodes(graph, [node for group in groups for node in group])
+        probe.set_nodes(graph, first + [node for group in groups for node in group])
     return probe

@@ -15,7 +15,7 @@ _SETTING = "with ONNX Runtime's optimizations on, "
 def check_optimized(pair: Pair, runtime: Runtime, cases: Sequence[Case], agreement: Agreement) -> list[str]:
     """Returns notes. Where the optimizations move or break the original too, the result is held to no more."""
     # Only a probe can be made to draw the original's random numbers.
-    actual, refusals = _run(runtime, pair.result if pair.is_random else pair.result.path, cases)
+    actual, refusals = _run(runtime, pair.result if pair.is_random or not pair.is_whole else pair.result.path, cases)
     found = agreement.compare(actual)
     if not refusals and (not found.failing or (agreement.took_allowance and agreement.is_like_rounding(found))):
         agreement.excuse(found, 0)

@@ -7,7 +7,7 @@ import psutil
 
 from zoosmith.optimizer.errors import ModelError
 from zoosmith.optimizer.options import Checks
-from zoosmith.optimizer.verify.branches import BranchKey, entered_in
+from zoosmith.optimizer.verify.branches import SIDES, BranchKey, entered_in
 from zoosmith.optimizer.verify.cases import Case
 from zoosmith.optimizer.verify.probe import Probe
 from zoosmith.optimizer.verify.running import Feed, Refusal, Runtime, cpu_seconds, run
@@ -49,7 +49,9 @@ class Original:
     def run(self, origin: str, feed: Feed, seconds: float) -> Case:
         started = cpu_seconds(self._session)
         outputs = run(self._session, feed, seconds)
-        return Case(origin, feed, outputs, entered_in(outputs, self._branches), cpu_seconds(self._session) - started)
+        reached = entered_in(outputs, self._branches)
+        selected = frozenset(key for key in reached if key[-1][1] in SIDES)
+        return Case(origin, feed, outputs, reached - selected, cpu_seconds(self._session) - started, selected)
 
 
 def _unloadable(refusal: Refusal) -> str:

@@ -20,6 +20,9 @@ from zoosmith.optimizer.verify.tolerance import Tolerance
 
 
 class Pair:
+    is_whole = True
+    """Whether these are the models in the files, and not parts of them."""
+
     def __init__(
         self, original: Probe, result: Probe, checks: Checks, pinned: Pins, equal: Collection[str], *, keeps_names: bool
     ) -> None:

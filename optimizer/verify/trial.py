@@ -7,6 +7,7 @@ from zoosmith.optimizer.errors import ModelError
 from zoosmith.optimizer.ir import dtypes
 from zoosmith.optimizer.report.outcome import Difference, Verdict
 from zoosmith.optimizer.verify.agreement import Agreement, Conclusion, Findings, refused
+from zoosmith.optimizer.verify.bodies import cut_out
 from zoosmith.optimizer.verify.branches import BranchKey, entered_in, instrument
 from zoosmith.optimizer.verify.cases import Case
 from zoosmith.optimizer.verify.checkpoints import INNER, exposing, stride_for
@@ -23,6 +24,7 @@ from zoosmith.optimizer.verify.pieces import check_pieces
 from zoosmith.optimizer.verify.probe import PREFIX, Probe
 from zoosmith.optimizer.verify.running import Refusal, Runs, Runtime, run
 from zoosmith.optimizer.verify.samples import Samples
+from zoosmith.optimizer.verify.selections import differing_side
 
 
 class Trial:
@@ -31,7 +33,7 @@ class Trial:
 
     def __init__(self, pair: Pair) -> None:
         self.pair, self.changes, self.guide = pair, pair.changes, pair.guide
-        self.coverage = Coverage(pair.original, pair.result, self.changes, self.guide)
+        self.coverage = Coverage(pair.original, pair.result, self.changes, self.guide, keeps_names=pair.keeps_names)
         # Our rules treat all rows alike when they work on a table.
         rows = self.changes.changed_rows(self.guide.indexed_tables).items()
         changed = {table: found for table, found in rows if found is not None or not pair.keeps_names}
@@ -66,15 +68,17 @@ class Trial:
             value = self.guide.values.get(name)
             if value is not None and value.dtype in dtypes.FLOATS and not value.is_fixed and name not in outputs:
                 strides[name] = stride_for(self.guide.cost.entries(value.dims, self.search.small_sizes))
+        strides |= {bound.operand: 1 for bound in self.coverage.bounds if bound.operand in strides}
         return strides | dict.fromkeys(filter(self.pair.is_tensor, self.changes.altered_constants), 1)
 
     def _run_original(self, samples: Samples, threads: int) -> Probe:
         """Find the cases. Returns the model as it ran."""
         search, coverage = self.search, self.coverage
-        probe = exposing(self.pair.original, {name: name for name in self.strides}, self.strides)
+        strides = self.strides | {bound.operand: 1 for bound in coverage.bounds}
+        probe = exposing(self.pair.original, {name: name for name in strides}, strides)
         if self.pair.keeps_names:  # our rules hold wherever the graph runs, however the runtime plans its buffers
             probe.forget_dimension_names()
-        branches = instrument(probe, coverage.switches, len(coverage.switches))
+        branches = instrument(probe, coverage.switches, len(coverage.switches), coverage.sides)
         # A branch that is forced runs past its own guard.
         is_risky = self.guide.is_risky or bool(coverage.switches.keys() & coverage.on_data)
         try:
@@ -133,7 +137,23 @@ class Trial:
                 agreement.excuse(found, check_pieces(self.pair, self.runtime, failing))
             else:
                 agreement.require(found)
-        return next(self.coverage.gaps(self.cases, actual, set[BranchKey]().union(*entered)), "")
+        return (
+            next(self.coverage.gaps(self.cases, actual, set[BranchKey]().union(*entered)), "")
+            or self._check_unreached()
+        )
+
+    def _check_unreached(self) -> str:
+        """Returns a change that no case has reached, and on which the models do not agree by itself either."""
+        for key in self.coverage.unentered(self.cases):
+            bodies, label = self.coverage.bodies.get(key), self.coverage.changed[key]
+            alone = bodies and cut_out(self.pair, key, *bodies)
+            # A difference blames no rule, as the body may never get such values.
+            if not alone or Trial(alone).judge({}, self.runtime.threads).status != "verified":
+                return f"no input reached {label}, which has changed"
+            self.notes.append(f"no input reached {label}, so it was checked by itself")
+        if side := differing_side(self.pair, self.runtime, self.coverage.unselected(self.cases), self.cases):
+            return f"no input selected the operand {side[-1][1]} of Where {side[-1][0]!r}, which has changed"
+        return ""
 
     def _run_result(self, probe: Probe, *, has_flips: bool) -> Runs:
         case, runs = None, []

@@ -74,6 +74,9 @@ class Guide:
     def limits(self, route: Route) -> list[Constraint]:
         """Each says that a length reaches the last row of a table of positions, or goes past where it is cut off."""
         shapes = {dim for value in self.values.values() for dim in value.dims or () if not isinstance(dim, int)}
+        with suppress(NotKnown):
+            capped = (node.output for node in self.model.order if node.op == "Min" and node.output.content is not None)
+            shapes |= {dim for value in capped for dim in value.entries if not isinstance(dim, int | float)}
         cuts = (dims.operands(dim, "min") for dim in sorted(shapes, key=repr))
         pairs = [pair for cut in cuts for pair in (cut, cut[::-1]) if pair]
         beyond = [(length, rows + 1) for length, rows in pairs if isinstance(rows, int) and rows > 1]
