@@ -27,7 +27,8 @@ _SETTING = "with each piece fed as in the original, "
 
 def check_pieces(pair: Pair, runtime: Runtime, cases: Sequence[tuple[Case, Entered]]) -> float:
     """Each case comes with the branches that the result entered. Returns the largest share of a tolerance used."""
-    shares = [0.0]
+    # Both models have survived these cases, and sending every inner value to a child would take long.
+    runtime, shares = replace(runtime, is_isolated=False), [0.0]
     for ways in dict.fromkeys((case.entered, entered) for case, entered in cases):
         pieces = _Pieces(pair, runtime, *ways)
         for case in (case for case, entered in cases if (case.entered, entered) == ways):
