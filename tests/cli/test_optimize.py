@@ -75,6 +75,8 @@ def test_options_reach_the_passes():
         "enable": [],
         "threads": 1,
         "tuning_seconds": 60,
+        "runtime": None,
+        "plugins": [],
     }
     assert set(report["verification"]["inputs"]) == {"generated: x [3, 32]"}
     assert "has become x float [3, 32]" in error_of("verify in.onnx out.onnx", 1)
