@@ -117,7 +117,7 @@ def main() -> None:
     parser.add_argument("--latency", action="store_true", help="also time the results, and those of --target ort-cpu")
     arguments = parser.parse_args()
 
-    titles = ["Model", "Time", "Best peer", "Verified", "Memory", "Best peer", "Nodes", "Best peer"]
+    titles = ["Model", "Time", "Best peer", "Verified", "Memory", "Best peer", "Verified", "Nodes", "Best peer"]
     titles += ["Speed-up", "ort-cpu", "Best peer"] * arguments.latency
     print(f"| {' | '.join(titles)} |\n|---{'|--:' * (len(titles) - 1)}|")
     leads = []
@@ -129,24 +129,23 @@ def main() -> None:
             for peer in PEERS.values()
             if (found := race(peer, source, arguments.repeat, latency=arguments.latency))
         ]
-        if ours is None or not peers:
-            sys.exit(f"{source}: {'every peer' if ours else 'zoosmith'} failed; are all four installed here?")
+        if ours is None or verified is None or not peers:
+            sys.exit(
+                f"{source}: {'every peer' if ours and verified else 'zoosmith'} failed; are all four installed here?"
+            )
         seconds, megabytes, nodes, _ = map(min, zip(*peers))
-        leads.append((seconds / ours.seconds, megabytes / ours.megabytes, nodes / ours.nodes))
-        cells = [source.parent.name, f"{ours.seconds:.2f} s", f"{seconds:.2f} s"]
-        cells += [
-            f"{verified.seconds:.2f} s" if verified else "refused",
-            f"{ours.megabytes:.0f} MB",
-            f"{megabytes:.0f} MB",
-        ]
+        times, memory = (ours.seconds, seconds, verified.seconds), (ours.megabytes, megabytes, verified.megabytes)
+        leads.append([peer / own for plain, peer, checked in (times, memory) for own in (plain, checked)])
+        leads[-1].append(nodes / ours.nodes)
+        cells = [source.parent.name, *(f"{each:.2f} s" for each in times), *(f"{each:.0f} MB" for each in memory)]
         cells += [str(ours.nodes), str(nodes)]
         if arguments.latency:
             tuned = race(ZOOSMITH, source, 1, latency=True, flags=("--target", "ort-cpu"))
             speed_ups = ours, tuned, max(peers, key=lambda figures: figures.speed_up)
             cells += [f"{figures.speed_up:.2f}x" if figures else "refused" for figures in speed_ups]
         print(f"| {' | '.join(cells)} |", flush=True)
-    time_lead, memory_lead, node_lead = map(geometric_mean, zip(*leads))
-    print(f"\nGeometric mean: {time_lead:.1f}x as fast, {memory_lead:.1f}x less memory, {node_lead:.2f}x fewer nodes.")
+    line = "{:.2f}x as fast ({:.2f}x verified), {:.2f}x less memory ({:.2f}x verified), {:.2f}x fewer nodes"
+    print(f"\nGeometric mean: {line.format(*map(geometric_mean, zip(*leads)))}.")
 
 
 if __name__ == "__main__":

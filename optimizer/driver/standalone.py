@@ -51,7 +51,7 @@ def optimize_file(
         report_draft.write_bytes(encode_report(report))
         superseded = _superseded_data_files(out, source, {draft.name for draft in drafts})
         _keep_permissions(out, drafts, report_draft)
-        for draft in (*drafts, report_draft):
+        for draft in (*drafts[:-1], report_draft, drafts[-1]):  # the model last, as in a zoo's destination
             os.replace(draft, out.with_name(draft.name))
         for file in superseded:
             file.unlink(missing_ok=True)
