@@ -12,17 +12,20 @@ from zoosmith.infra.history.records import Kind
 from zoosmith.infra.history.schema import pass_runs, rule_runs, runs
 
 _CORE = "core"
+_MOST_NAMED = 5
 
 
 def changes(baseline: Result, baseline_run: Any, result: Result, run: Any) -> list[str]:
     found = []
     if result.source_digest != baseline.source_digest:
         found.append("the source model")
+    edited = []
     for name in _differing(baseline_run.fingerprints, run.fingerprints):
         if name not in baseline_run.fingerprints or name not in run.fingerprints:
             found.append(f"the pass {name} was {'added' if name in run.fingerprints else 'removed'}")
         else:
-            found.append("the code of the optimizer's core" if name == _CORE else f"the code of {name}")
+            edited.append("the code of the optimizer's core" if name == _CORE else f"the code of {name}")
+    found += edited if len(edited) <= _MOST_NAMED else [f"the code of {len(edited)} parts of the optimizer"]
     for name in _differing(baseline_run.versions, run.versions):
         found.append(f"{name} {baseline_run.versions.get(name, 'absent')} → {run.versions.get(name, 'absent')}")
     for name in _differing(baseline.options, result.options):

@@ -30,7 +30,7 @@ _CONTEXTS = (0, 1, 3)
 
 def reproduce(model: Model, pass_: Pass, rule: str, options: Options) -> str:
     """A model in ONNX text that was seen to fail, or nothing. `model` is as the pass found it, and is used up."""
-    record = _Record(model)
+    record = _GraphCopy(model)
     sites = [*_sites(model, pass_, rule, options)]
     cuts = (record.cut(record.widened(site, layers)) for layers in _CONTEXTS for site in sites)
     # In a cut, dimensions have one name because they were known to be equal.
@@ -61,7 +61,7 @@ def _sites(model: Model, pass_: Pass, rule: str, options: Options) -> Iterator[s
         yield site
 
 
-class _Record:
+class _GraphCopy:
     """The graph as it is before a pass changes it."""
 
     def __init__(self, model: Model) -> None:

@@ -1,6 +1,6 @@
 """Ask of a result why a rule left some of its nodes alone."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,10 +15,12 @@ from zoosmith.optimizer.rewrite.passes import Pass
 from zoosmith.optimizer.rewrite.rules import Rule, Step
 
 
-def why_not(result: Path, name: str, selects: Callable[[Node], bool], options: Options) -> list[tuple[Node, str, str]]:
+def why_not(
+    result: Path, name: str, selects: Callable[[Node], bool], options: Options, repairs: Mapping[str, str]
+) -> list[tuple[Node, str, str]]:
     """For each selected node: a rule, and its reason. `name` is that rule's, or its pass's.
 
-    `options` are those that the result was made with.
+    `options` are those that the result was made with, and `repairs` say why rules were left out.
     """
     pipeline = Pipeline.of(options.plugins)
     pipeline.check_names({name})
@@ -35,14 +37,16 @@ def why_not(result: Path, name: str, selects: Callable[[Node], bool], options: O
             continue
         for pass_, step in relevant or steps:
             rewriter = Rewriter(model, options, buys_speed=pass_.target is not None)
-            answers.append((node, step.name, _reason(rewriter, pass_, step, node)))
+            fault = repairs.get(step.name) or repairs.get(pass_.name)
+            reason = f"it broke this model: {fault}" if fault else _reason(rewriter, pass_, step, node)
+            answers.append((node, step.name, reason))
     return answers
 
 
 def _reason(rewriter: Rewriter, pass_: Pass, step: Step, node: Node) -> str:
     options = rewriter.options
     if not options.skip.isdisjoint((pass_.name, step.name)):
-        return "it was skipped, or left out because it broke this model"
+        return "it was skipped"
     if not isinstance(step, Rule):
         return "it looks at the whole model at once, and gives no reason for one node"
     try:

@@ -86,5 +86,5 @@ def check_operator(op: str, *settings: str) -> None:
 def _misspelt(message: str, name: str, known: set[str]) -> TypeError:
     from difflib import get_close_matches
 
-    hint = "".join(f"; did you mean {near}?" for near in get_close_matches(name, known, 1))
+    hint = "".join(f" (did you mean {near}?)" for near in get_close_matches(name, known, 1))
     return TypeError(f"{message} called {name}{hint}")

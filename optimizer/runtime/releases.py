@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from zoosmith.optimizer.errors import ModelError
 
 
-class Limits(NamedTuple):
+class ReleaseLimits(NamedTuple):
     opset: int
     ml_opset: int
     ir_version: int
@@ -14,14 +14,14 @@ class Limits(NamedTuple):
 
 OLDEST, NEWEST = "1.16", "1.32"
 _LIMITS = {  # each holds until the next
-    "1.16": Limits(19, 3, 9),
-    "1.17": Limits(20, 4, 9),
-    "1.18": Limits(21, 5, 10),
-    "1.21": Limits(22, 5, 10),
-    "1.23": Limits(23, 5, 11),
-    "1.24": Limits(25, 5, 13),
-    "1.25": Limits(26, 5, 13),
-    "1.32": Limits(28, 5, 14),
+    "1.16": ReleaseLimits(19, 3, 9),
+    "1.17": ReleaseLimits(20, 4, 9),
+    "1.18": ReleaseLimits(21, 5, 10),
+    "1.21": ReleaseLimits(22, 5, 10),
+    "1.23": ReleaseLimits(23, 5, 11),
+    "1.24": ReleaseLimits(25, 5, 13),
+    "1.25": ReleaseLimits(26, 5, 13),
+    "1.32": ReleaseLimits(28, 5, 14),
 }
 _CONTRIB = {
     "1.16": "Attention AttnLSTM BeamSearch BiasGelu BifurcationDetector CDist ConvTransposeWithDynamicPads "
@@ -85,7 +85,7 @@ def number(release: str) -> tuple[int, ...]:
     return tuple(map(int, release.split(".")))
 
 
-def limits_of(release: str) -> Limits:
+def limits_of(release: str) -> ReleaseLimits:
     """A release after the newest that we know is held to that one's limits, as releases only add to them."""
     if number(release) < number(OLDEST) or number(release)[0] != number(NEWEST)[0]:
         raise ModelError(f"nothing is known of ONNX Runtime {release}: zoosmith knows {OLDEST} to {NEWEST}")
@@ -93,7 +93,7 @@ def limits_of(release: str) -> Limits:
 
 
 def first_with(limit: str, version: int) -> str | None:
-    """The first release that takes this version of one of the `Limits`. None if none that we know does."""
+    """The first release that takes this version of one of the `ReleaseLimits`. None if none that we know does."""
     return next((release for release, limits in _LIMITS.items() if getattr(limits, limit) >= version), None)
 
 

@@ -13,8 +13,8 @@ from pydantic import Field, ValidationError
 from zoosmith.infra.errors import OptionError, UsageError
 from zoosmith.infra.process.importing import add_import_folder
 from zoosmith.optimizer.option_kinds import Address
+from zoosmith.tasks.zoo.option_checks import check_rule_names
 from zoosmith.tasks.zoo.option_models import ModelConfig, checked_as
-from zoosmith.tasks.zoo.rule_names import check_rule_names
 
 FILE_NAME = "zoosmith.toml"
 

@@ -2,17 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain
 from typing import Any, Self
 
 from zoosmith.infra.errors import UsageError
 from zoosmith.infra.settings import Settings
 from zoosmith.infra.storage import absolute_address
-from zoosmith.optimizer.driver.sources import plugin_sources
 from zoosmith.tasks.zoo.config import FILE_NAME, Config, ZooConfig, matches
+from zoosmith.tasks.zoo.option_checks import check_rule_names
 from zoosmith.tasks.zoo.option_models import ModelConfig, Overrides
 from zoosmith.tasks.zoo.ownership import REMEDY
-from zoosmith.tasks.zoo.rule_names import check_rule_names
 
 _OPSET_OF_ANY_RUNTIME = 21
 
@@ -87,8 +85,6 @@ class Request:
         self.config.check_rule_names(plugins)
         plugin_sets = self.config.plugin_sets(plugins)
         check_rule_names(self.overrides.explicit, plugin_sets)
-        for name in set(chain(*plugin_sets)):
-            plugin_sources(name)  # raises if there is no such module
         check_opsets(self.config, self.overrides)
 
 

@@ -13,11 +13,12 @@ from zoosmith.optimizer.report.outcome import REPORT_SUFFIX
 from zoosmith.tasks.zoo.cache_records import recall_published
 from zoosmith.tasks.zoo.config import matches
 from zoosmith.tasks.zoo.job import Job
-from zoosmith.tasks.zoo.option_models import Overrides
+from zoosmith.tasks.zoo.option_checks import check_runtime
 from zoosmith.tasks.zoo.ownership import REMEDY, is_foreign_report
 from zoosmith.tasks.zoo.request import Request
 from zoosmith.tasks.zoo.samples import SampleIndex
 from zoosmith.tasks.zoo.stored_options import (
+    StoredOptions,
     check_same_options,
     options_file,
     read_stored_options,
@@ -36,7 +37,7 @@ class ZooListing:
     samples: dict[str, Entry]
     """Those in folders that an option names, by their whole addresses."""
     results: dict[str, Entry]
-    stored_options: Overrides
+    stored_options: StoredOptions
     """What this zoo filled the destination with."""
     is_first: bool
     """The destination holds no model but those of other zoos."""
@@ -65,7 +66,7 @@ def survey(request: Request, cache: Cache) -> ZooListing:
         raise UsageError(f"the result of {name} would land among the sources; choose another destination")
 
     stored_options = (
-        read_stored_options(destination, request.source) if options_file(request.source) in results else Overrides()
+        read_stored_options(destination, request.source) if options_file(request.source) in results else StoredOptions()
     )
     if not request.replace:
         for name in (name for name in names if name in results):
@@ -79,6 +80,8 @@ def survey(request: Request, cache: Cache) -> ZooListing:
     if request.overrides.samples:
         samples.require(request.overrides.samples)
     configs = {name: request.config_of(name, request.overrides) for name in names if name == _escaped(name)}
+    for config in configs.values():
+        check_runtime(config.runtime, config.opset)
     jobs = [
         Job(
             source=request.source,
@@ -99,10 +102,10 @@ def survey(request: Request, cache: Cache) -> ZooListing:
 
 def adopt_options(request: Request, found: ZooListing) -> None:
     """A run that fills a destination, or all of it anew, sets the options that its zoo's later runs are held to."""
-    is_other = request.overrides.given != found.stored_options.given
+    is_other = StoredOptions.of(request).given != found.stored_options.given
     takes_all = not request.only and (request.replace or options_file(request.source) in found.results)
     if is_other and (found.is_first or takes_all):
-        write_stored_options(open_writable(request.destination), request.source, request.overrides)
+        write_stored_options(open_writable(request.destination), request.source, StoredOptions.of(request))
 
 
 def _list_sources(request: Request) -> dict[str, Entry]:

@@ -1,6 +1,8 @@
 """A user's rules: loading them, mistakes in them, and asking why they declined."""
 
+import importlib
 import json
+import os
 import re
 import subprocess
 import sys
@@ -11,6 +13,7 @@ import onnx
 import pytest
 from click.testing import CliRunner
 
+import zoosmith
 from tests.models import parse
 from zoosmith.cli import main
 from zoosmith.optimizer.driver.pipeline import Pipeline
@@ -24,8 +27,9 @@ PLUGIN, ITS_TEST = re.findall(r"```python\n(.*?)```", (Path(__file__).parents[2]
 @pytest.fixture
 def write_plugin(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("ZOOSMITH_HOME", str(tmp_path / "home"))
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    monkeypatch.setattr(sys, "dont_write_bytecode", False)
     Path("zoosmith.toml").write_text('plugins = ["my_rules"]')
     yield lambda text: Path("my_rules.py").write_text(HEADER + text)
     sys.modules.pop("my_rules", None)
@@ -61,6 +65,17 @@ def test_a_plugin_beside_the_configuration_is_found(tmp_path):
 SOFTSIGN = "a = Abs(x)  s = Add(a, one)  y = Div(x, s)"
 
 
+@pytest.mark.parametrize("keywords", [{"plugins": ["my_rules"]}, {"runtime": "1.2"}, {"runtime": "1.18", "opset": 23}])
+def test_a_run_is_refused_before_it_starts(write_plugin, keywords):
+    write_plugin("def mine(")
+    Path("zoosmith.toml").unlink()
+    Path("zoo").mkdir()
+    onnx.save(parse("(float[n] x) => (float[n] y) { y = Relu(x) }"), "zoo/m.onnx")
+    for call, model in ((zoosmith.run, "zoo"), (zoosmith.optimize, "zoo/m.onnx")):
+        with pytest.raises(zoosmith.UsageError, match=r"SyntaxError|ONNX Runtime 1\."):
+            call(model, "out", **keywords)
+
+
 def test_a_plugin_is_counted_traced_and_skipped(write_plugin):
     write_plugin(PLUGIN)
     optimize(SOFTSIGN)
@@ -94,15 +109,17 @@ def test_why_our_own_rules_left_a_node_alone(write_plugin):
 
 
 @pytest.mark.parametrize(("text", "error"), [
-    ("@rule(op.Rleu(x))\ndef mine(x): ...", "line 3.*no operator called Rleu; did you mean Relu"),
+    ("@rule(op.Rleu(x))\ndef mine(x): ...", "line 3.*no operator called Rleu .did you mean Relu"),
     ("@rule('Rleu')\ndef mine(node): ...", "no operator called Rleu"),
-    ("@rule(op.Elu(x, alpah=1))\ndef mine(x): ...", "no attribute or input called alpah; did you mean alpha"),
+    ("@rule(op.Elu(x, alpah=1))\ndef mine(x): ...", "no attribute or input called alpah .did you mean alpha"),
     ("@rule(op.Relu(x))\ndef mine(y): ...", "mine asks for 'y'"),
     ("@rule(op.Relu(x), 'Abs')\ndef mine(node): ...", "either patterns or the names"),
     ("@rule\ndef mine(node): ...", "either patterns or the names"),
     ("@rule('Relu')\ndef fuse_gemm(node): ...", "another pass or rule is called 'fuse_gemm'"),
     ("def mine(node): ...", "has no rule"),
     ("def mine(", "SyntaxError"),
+    ("raise SystemExit(3)", "SystemExit"),
+    ("@rule('Relu')\ndef mine(node): ...\n@rule('Abs')\ndef mine(node): ...", "two functions called mine"),
 ])  # fmt: skip
 def test_a_mistake_in_a_rule_is_an_error(write_plugin, text, error):
     write_plugin(text)
@@ -138,6 +155,25 @@ def test_an_edit_to_what_a_plugin_imports_changes_its_key_and_its_code(write_plu
         seen.append(installed_code().with_plugins(["my_rules"]).passes["my_rules"])
         assert Pipeline.of(["my_rules"]).passes["my_rules"].steps[0].roots == {name}
     assert seen[0] != seen[1]
+
+
+def test_neither_bytecode_nor_the_users_own_import_hides_an_edit(write_plugin):
+    for name in ("Cos", "Sin"):
+        write_plugin(f"@rule({name!r})\ndef mine(node): ...")
+        os.utime("my_rules.py", (1, 1))
+        theirs = importlib.import_module("my_rules")
+    assert Pipeline.of(["my_rules"]).passes["my_rules"].steps[0].roots == {"Sin"}
+    assert sys.modules["my_rules"] is theirs and theirs.mine.roots == {"Cos"}
+
+
+def test_the_plugins_of_two_zoos_may_share_a_rules_name(write_plugin):
+    write_plugin(PLUGIN)
+    Path("other_rules.py").write_text(PLUGIN)
+    zoo = '[zoos.{0}]\nsource = "{0}"\nplugins = ["{0}_rules"]\n'
+    Path("zoosmith.toml").write_text(zoo.format("my") + zoo.format("other"))
+    assert command("passes").count("fuse_softsign") == 2
+    optimize(SOFTSIGN)
+    assert "left the Div node" in command("explain", "out.onnx", "Div", "--why", "fuse_hard_swish")
 
 
 def test_a_plugin_that_is_not_there():

@@ -73,7 +73,7 @@ def optimize_with(tmp_path, tmp_path_factory, monkeypatch):
         return optimize_file(tmp_path / "in.onnx", tmp_path / "out.onnx", Options(plugins=("meddle",)), checks)[0]
 
     yield optimize_with
-    del sys.modules["meddle"]
+    sys.modules.pop("meddle", None)
 
 
 def ops(model):

@@ -15,11 +15,16 @@ pytestmark = pytest.mark.xdist_group("prefect")
 _LOOPBACK = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
 
 
-def test_a_run_outlives_a_worker(site, prefect, bucket, postgres_url, tmp_path, monkeypatch):
+def test_a_run_outlives_a_worker(site, prefect, bucket, postgres_url, faulty_rules, tmp_path, monkeypatch):
     import distributed
     import psycopg
     from prefect.client.schemas.filters import FlowRunFilter, TaskRunFilter
 
+    with open(faulty_rules, "a") as file:
+        file.write(
+            "@rule('Relu', may_add_weights=True)\ndef spell_as_max(build, node):\n    return build.Max(node[0], 0)\n"
+        )
+    monkeypatch.syspath_prepend(faulty_rules.parent)
     values = {f"{value}.onnx": value for value in range(1, 5)}
     for name, value in values.items():
         write_model(site.zoo / name, value, data_file=f"{value}.data")
@@ -63,6 +68,7 @@ def test_a_run_outlives_a_worker(site, prefect, bucket, postgres_url, tmp_path, 
 
     bucket.download("out", site.out)
     assert {name: value_of(site.out / name) for name in values} == values
+    assert any("spell_as_max" in each["rule_counts"] for each in site.report("1.onnx")["passes"])
     with psycopg.connect(postgres_url) as database:
         assert database.execute("SELECT count(*) FROM outcomes").fetchone() == (8,)
         (flow_run,) = database.execute("SELECT prefect_run_id FROM runs ORDER BY id").fetchone()

@@ -15,7 +15,7 @@ from zoosmith.infra.errors import OptionError, UsageError
 from zoosmith.optimizer.options import Checks, Options, Testing, frozen
 from zoosmith.optimizer.report.outcome import Tuning
 from zoosmith.tasks.zoo.given_options import check_keywords
-from zoosmith.tasks.zoo.rule_names import check_rule_names
+from zoosmith.tasks.zoo.option_checks import check_rule_names, check_runtime
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -36,6 +36,7 @@ def optimize(
         merged = with_configuration(given, path_of(model))
         wanted, checks, testing = frozen(Options, merged), frozen(Checks, merged), frozen(Testing, merged)
         check_rule_names(given, [wanted.plugins])
+        check_runtime(wanted.runtime, wanted.opset)
         samples = _samples_to_use(given, feeds, wanted, testing)
 
         from zoosmith.optimizer.driver.standalone import optimize_file

@@ -55,13 +55,15 @@ def _print_reasons(result: Path, wanted: str, names: set[str], rule: str, as_jso
     given, tuning = report["options"], report["tuning"] or {"rules": []}
     options = Options(
         target=given["target"],
-        skip=frozenset(given["skip"] + [repair["rule"] for repair in report["repairs"]]),
+        skip=frozenset(given["skip"]),
         enable=frozenset(given["enable"] + tuning["rules"]),
         equal_dims=frozenset(given.get("equal_dims", ())),
         runtime=given.get("runtime"),
-        plugins=configured_plugins(),  # a report may not name code to import
+        # A report may not name code to import.
+        plugins=tuple(name for name in configured_plugins() if name in given.get("plugins", ())),
     )
-    answers = why_not(model, rule, lambda node: node.known_as in names, options)
+    repairs = {repair["rule"]: repair["reason"] for repair in report["repairs"]}
+    answers = why_not(model, rule, lambda node: node.known_as in names, options, repairs)
     if as_json:
         print_json([{"name": n.known_as, "op": n.op, "rule": rule, "reason": reason} for n, rule, reason in answers])
     else:

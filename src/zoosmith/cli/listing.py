@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from zoosmith.cli.display import print_json, printable
-from zoosmith.cli.options import WholeNumber
+from zoosmith.cli.options import NumberParameter
 from zoosmith.infra.history.records import KINDS, STATES, HistoryError
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ def listing_options(command: F) -> F:
         click.option("--state", "states", type=state, multiple=True, callback=states, help="Can be repeated."),
         click.option("--since", type=date, metavar="YYYY-MM-DD", callback=day, help="From this day (UTC) on."),
         click.option("--until", type=date, metavar="YYYY-MM-DD", callback=day, help="Up to and with this day."),
-        click.option("--limit", type=WholeNumber(1, 10**9), help="The newest so many.  [default: 50 in a table]"),
+        click.option("--limit", type=NumberParameter(1, 10**9), help="The newest so many.  [default: 50 in a table]"),
         click.option("--json", "as_json", is_flag=True, help="Print JSON."),
         click.option("--csv", "as_csv", is_flag=True, help="Print CSV."),
     ]

@@ -17,7 +17,7 @@ MODEL_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _SIZES = re.compile(r"[\[(]?\s*(\d{1,10}(?:\s*[,x]\s*\d{1,10})*),?\s*[\])]?")
 
 
-class WholeNumber(click.IntRange):
+class NumberParameter(click.IntRange):
     name = "whole number"  # for errors, in which click would call 0.2 "not a valid integer range"
 
 
@@ -62,7 +62,7 @@ def _reading(option: Option) -> dict[str, Any]:
         case kinds.Choice(choices=choices):
             return once | {"type": click.Choice(choices)}
         case kinds.WholeNumber(least=least, most=most):
-            return once | {"type": WholeNumber(least, most)}
+            return once | {"type": NumberParameter(least, most)}
         case kinds.Fraction():
             return once | {"type": float}
         case kinds.SizesByName():

@@ -65,6 +65,7 @@ def _print_list() -> None:
 
 def _catalogue() -> list[tuple[str, str, list[_Listed]]]:
     from zoosmith.optimizer.driver.pipeline import Pipeline
+    from zoosmith.optimizer.driver.plugins import load_plugin
     from zoosmith.optimizer.rewrite.rules import OLDEST_OPSET, Rule, Step
 
     def described(step: Step, target: str | None) -> _Listed:
@@ -76,9 +77,10 @@ def _catalogue() -> list[tuple[str, str, list[_Listed]]]:
             summary += " Off unless `--enable` names it."
         return _Listed(step.name, summary, since if since > OLDEST_OPSET else None, step.is_default)
 
+    # Each plugin by itself, as those of two zoos may share a rule's name.
+    passes = Pipeline.of().passes | {name: load_plugin(name) for name in configured_plugins()}
     return [
-        (name, pass_.summary, [described(step, pass_.target) for step in pass_.steps])
-        for name, pass_ in Pipeline.of(configured_plugins()).passes.items()
+        (name, pass_.summary, [described(step, pass_.target) for step in pass_.steps]) for name, pass_ in passes.items()
     ]
 
 

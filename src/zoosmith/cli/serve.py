@@ -13,7 +13,7 @@ import click
 
 from zoosmith.cli.display import printable, say
 from zoosmith.cli.errors import outside_errors, prefect_errors
-from zoosmith.cli.options import WholeNumber, config_option
+from zoosmith.cli.options import NumberParameter, config_option
 from zoosmith.infra.errors import UsageError
 from zoosmith.infra.redaction import redact
 
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from zoosmith.flows.deployments import Deployment
     from zoosmith.tasks.zoo.config import Config
 
-_PORT = WholeNumber(0, 65535)
+_PORT = NumberParameter(0, 65535)
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 

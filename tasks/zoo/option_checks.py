@@ -1,4 +1,4 @@
-"""Check the names in `skip` and `enable`, which plugins add to. This imports the passes, so only if any is named."""
+"""Checks of options that take the optimizer's knowledge. Each imports what it needs only if the option is given."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,6 +9,13 @@ from zoosmith.optimizer.errors import ModelError
 
 def check_rule_names(options: Mapping[str, Any], plugin_sets: Sequence[Sequence[str]]) -> None:
     """Each name has to be right with one of these sets of plugins, as the models of a zoo may have different ones."""
+    for plugins in filter(None, plugin_sets):
+        from zoosmith.optimizer.driver.pipeline import Pipeline
+
+        try:
+            Pipeline.of(plugins)
+        except ModelError as error:
+            raise OptionError("plugins", str(error)) from error
     for key in ("skip", "enable"):
         for name in options.get(key, ()):
             problem = None
@@ -17,6 +24,19 @@ def check_rule_names(options: Mapping[str, Any], plugin_sets: Sequence[Sequence[
                     break
             if problem:
                 raise OptionError(key, problem)
+
+
+def check_runtime(runtime: str | None, opset: int | None) -> None:
+    if runtime is None:
+        return
+    from zoosmith.optimizer.runtime.releases import limits_of
+
+    try:
+        newest = limits_of(runtime).opset
+    except ModelError as error:
+        raise OptionError("runtime", str(error)) from error
+    if opset and opset > newest:
+        raise OptionError("opset", f"{opset} is too high, as ONNX Runtime {runtime} runs up to opset {newest}")
 
 
 def _problem(key: str, name: str, plugins: Sequence[str]) -> str | None:
