@@ -38,7 +38,7 @@ def test_zoos_that_share_a_destination_are_each_held_to_their_own_options(site, 
 
     with pytest.raises(UsageError, match="opset = 18"):
         site.run("other")
-    with pytest.raises(UsageError, match="opset = null"):
+    with pytest.raises(UsageError, match="no opset"):
         site.run(opset=18)
     assert cached(site.run()) == {"m.onnx"}
     assert cached(site.run("other", opset=18)) == {"n.onnx"}
