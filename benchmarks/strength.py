@@ -104,6 +104,11 @@ def blame_nothing(sources: list[Path]) -> None:
     for source in sources:
         with tempfile.TemporaryDirectory() as folder:
             for variant in variants(source, Path(folder)):
+                try:
+                    Runtime(0, (), memory=4 << 30).open(variant)
+                except Refusal:  # the converters break some models
+                    tally["not loadable"] += 1
+                    continue
                 outcome, _ = optimize_file(variant, Path(folder, "result.onnx"), Options(), Checks())
                 status = f"{outcome.verdict.status}{', repaired' * bool(outcome.repairs)}"
                 tally[status] += 1
