@@ -203,7 +203,7 @@ def _is_irregular(weight: Tensor) -> bool:
     if weight.dtype not in dtypes.NATIVE:
         return weight.is_large
     entries = weight.sample(_SAMPLED_ENTRIES).astype(np.float64)
-    magnitudes = len(np.unique(np.abs(entries[entries != 0])))
+    magnitudes = len(set(np.abs(entries[entries != 0]).tolist()))  # np.unique would import numpy.ma
     if weight.dtype in dtypes.INTEGERS:
         return dtypes.bits(weight.dtype) == 8 and magnitudes >= _FEWEST_MAGNITUDES
     is_varied = magnitudes >= max(_FEWEST_MAGNITUDES, np.count_nonzero(entries) * 0.55)
