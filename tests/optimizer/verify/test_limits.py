@@ -65,7 +65,7 @@ def test_a_kernel_that_crashes_on_an_empty_selection(judge):
         r = ReduceMax<axes = [1, 2], keepdims = 0>(x)  g = Greater(r, two)  k = Compress<axis = 0>(x, g)  y = Einsum<equation = "bsd,btd->bst">(k, k) }"""
     children = psutil.Process().children()
     assert judge(text, weights=C).status == "verified"
-    assert psutil.Process().children() == children
+    assert [child for child in psutil.Process().children() if child not in children] == []  # earlier ones may end
 
 
 def test_a_session_starts_again_after_a_crash():
