@@ -56,6 +56,7 @@ def open_session(
         options.enable_profiling, options.profile_file_prefix = True, str(profile)
     if in_order:
         options.execution_order = ort.ExecutionOrder.PRIORITY_BASED
+        options.enable_mem_pattern = False  # a second run at the same shapes would take its memory anew
     if memory is None or _RELEASE < (1, 23):  # older releases share one arena for good, so its limit cannot change
         return Session(model, options, providers=["CPUExecutionProvider"], enable_fallback=False)
     options.add_session_config_entry("session.use_env_allocators", "1")

@@ -1,5 +1,6 @@
 """An input set, with what the original makes of it."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -38,9 +39,21 @@ class Case:
 
     @property
     def size(self) -> int:
-        return sum(getattr(data, "size", 0) for data in self.feed.values())
+        return size_of(self.feed)
 
     def __str__(self) -> str:
         feed = self.unforced_feed.items()
         shapes = [f"{name} {list(data.shape)}" for name, data in feed if isinstance(data, np.ndarray)]
         return f"{self.origin}: {', '.join(shapes[:6])}{', ...' * (len(shapes) > 6)}" if shapes else self.origin
+
+
+def size_of(feed: Feed) -> int:
+    return sum(getattr(data, "size", 0) for data in feed.values())
+
+
+def in_running_order(cases: Sequence[Case], *, is_random: bool) -> Iterable[tuple[int, Case]]:
+    """With their indices. The largest goes first, since the others then fit into the memory that it took.
+
+    A random model has to draw its numbers in the same order as the original did.
+    """
+    return enumerate(cases) if is_random else sorted(enumerate(cases), key=lambda each: -each[1].size)

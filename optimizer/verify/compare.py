@@ -96,21 +96,24 @@ def _compare_floats(expected: Array, actual: Array, tolerance: Tolerance, others
     working = np.float64 if dtype == np.float64 else np.float32
     expected, actual = expected.astype(working, copy=False), actual.astype(working, copy=False)
     finite = np.isfinite(expected)
-    bound, scale = tolerance.bounds(expected if finite.all() else np.where(finite, expected, 0), dtype)
-    bound, scale = bound.ravel(), scale.reshape(-1) if others else bound.ravel()  # spelling it out takes a copy
+    is_all_finite = finite.all()
+    bound, scale = tolerance.bounds(expected if is_all_finite else np.where(finite, expected, 0), dtype)
+    scale = np.broadcast_to(scale, bound.shape) if others else bound  # spelling it out takes a copy
+    bound, scale = bound.ravel(), scale.ravel()
     expected, finite = expected.ravel(), finite.ravel()
-    if not (finite.all() and np.isfinite(actual).all()):
+    if not (is_all_finite and np.isfinite(actual).all()):
         if (finite != np.isfinite(actual)).any() or not np.array_equal(expected[~finite], actual[~finite], True):
             return Comparison("has NaN or infinity in other places")
         expected, actual, bound, scale, *others = (each[finite] for each in (expected, actual, bound, scale, *others))
     if not expected.size:
         return Comparison()
 
-    error = np.abs(actual - expected)
-    shares = error / bound
-    worst, max_error = int(shares.argmax()), float(error.max())
+    shares = actual - expected  # in place from here on, as logits take many megabytes
+    max_error = float(np.abs(shares, out=shares).max())
+    worst = int(np.divide(shares, bound, out=shares).argmax())
     if shares[worst] <= 1:
         return Comparison("", max_error, float(shares[worst]))
+    error = np.abs(actual - expected)
     fault = f"differs by {error[worst]:.3g} where {bound[worst]:.2g} is allowed"
     fault += f" ({actual[worst]:.6g} for {expected[worst]:.6g})"
     failure = Comparison(fault, max_error, float(shares[worst]))

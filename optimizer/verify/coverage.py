@@ -92,7 +92,7 @@ class Coverage:
                 yield f"the result lacks the bound {bound.number:g} on {bound.operand!r}, which no input exceeded"
         for name in self._changes.checkpoints:
             value, seen = self._guide.values.get(name), [case.expected.get(INNER + name) for case in cases]
-            if value and _is_sized_by_data(value) and all(each is not None and is_blank(each) for each in seen):
+            if value and all(each is not None and is_blank(each) for each in seen) and _is_sized_by_data(value):
                 yield f"{name!r}, where a change ends, is empty or NaN on every input"
 
 

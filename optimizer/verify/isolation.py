@@ -11,12 +11,12 @@ import time
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
-from multiprocessing.connection import Connection, Pipe
-from typing import Any, NoReturn
-
-import psutil
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from zoosmith.optimizer.verify.refusals import TOO_LARGE, Overrun, Refusal
+
+if TYPE_CHECKING:
+    from multiprocessing.connection import Connection
 
 _WATCH_SECONDS = 0.02
 _ORPHAN_SECONDS = 0.5
@@ -53,6 +53,10 @@ class Isolated:
         return self._answer()
 
     def _fork(self) -> None:
+        from multiprocessing.connection import Pipe  # most models need no child, nor the time that these take to load
+
+        import psutil
+
         self._pipe, theirs = Pipe()
         parent = os.getpid()
         if not (child := os.fork()):
@@ -86,7 +90,7 @@ def _end(child: int, parent: int) -> int:
     return os.WTERMSIG(os.waitpid(child, 0)[1])
 
 
-def _serve(start: Callable[[], Callable[[Any], Any]], pipe: Connection, parent: int) -> NoReturn:
+def _serve(start: Callable[[], Callable[[Any], Any]], pipe: "Connection", parent: int) -> NoReturn:
     def end_with_parent() -> None:
         while os.getppid() == parent:
             time.sleep(_ORPHAN_SECONDS)

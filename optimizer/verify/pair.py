@@ -1,7 +1,9 @@
 """An original and its result, made ready to be run side by side."""
 
 from collections.abc import Callable, Collection, Sequence
+from pathlib import Path
 
+from zoosmith.optimizer.files.writing import PROTOBUF_LIMIT
 from zoosmith.optimizer.ir import dtypes
 from zoosmith.optimizer.options import Checks
 from zoosmith.optimizer.shapes.inputs import Pins
@@ -18,6 +20,8 @@ from zoosmith.optimizer.verify.running import Feed, Runs, Runtime
 from zoosmith.optimizer.verify.saturation import Logits
 from zoosmith.optimizer.verify.tolerance import Tolerance
 
+_SLOW_TO_PARSE = range(16 << 20, PROTOBUF_LIMIT + 1)
+
 
 class Pair:
     is_whole = True
@@ -26,6 +30,7 @@ class Pair:
     def __init__(
         self, original: Probe, result: Probe, checks: Checks, pinned: Pins, equal: Collection[str], *, keeps_names: bool
     ) -> None:
+        self.result_as_written = _as_written(result)
         original.normalize()
         result.normalize()
         result.forget_dimension_names()
@@ -73,3 +78,9 @@ class Pair:
             data for each in expected for data in each.get(output, {}).values() if is_plain and data.dtype.kind == "f"
         ]
         return Tolerance(self.checks.tolerance, dtypes.to_numpy(precision) if precision else None, seen)
+
+
+def _as_written(result: Probe) -> Probe | Path:
+    """The file. If that holds many weights, its unchanged message, so that the runtime maps them where they lie."""
+    is_one_file = result.file_bytes == result.path.stat().st_size
+    return result.copy() if is_one_file and result.file_bytes in _SLOW_TO_PARSE else result.path

@@ -103,6 +103,9 @@ class Probe:
                     del graph.input[index]
         if any(bodies(node) or _looks_up(node, each.input) for each in self.proto.functions for node in each.node):
             self.inline_functions()
+        for node in self.nodes:  # PyTorch's stack traces are most of a message, and each copy would have them
+            node.ClearField("doc_string")
+            node.ClearField("metadata_props")
         for graph in reversed(self.graphs):  # inner ones first: rebuilding a graph copies those inside it
             if (nodes := _sorted(graph)) is not None:
                 self.set_nodes(graph, nodes)

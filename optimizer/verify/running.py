@@ -20,6 +20,7 @@ from zoosmith.optimizer.runtime.sessions import Session, open_message, open_sess
 from zoosmith.optimizer.verify.isolation import Isolated
 from zoosmith.optimizer.verify.probe import Probe
 from zoosmith.optimizer.verify.refusals import TOO_LARGE, Overrun, Refusal
+from zoosmith.optimizer.verify.transposed_weights import without_weight_transposes
 
 __all__ = ["Feed", "OpenModel", "Outputs", "Overrun", "Refusal", "Runs", "Runtime", "cpu_seconds", "refusing", "run"]
 
@@ -49,6 +50,8 @@ class Runtime:
     """The original loads only with the runtime's optimizations on."""
     is_isolated: bool = False
     """Whether each session gets a process of its own."""
+    packs_weights: bool = True
+    """With the optimizations on."""
 
     def with_room(self) -> "Runtime":
         """For a model that stands in for the original, and may take somewhat more."""
@@ -66,11 +69,12 @@ class Runtime:
     def open_here(self, model: Probe | Path, *, optimize: bool) -> Session:
         """In this process."""
         config = {"session.intra_op.allow_spinning": "0"}  # idle threads would take the cores from our comparing
-        if not optimize:
+        if not (optimize and self.packs_weights):
             config["session.disable_prepacking"] = "1"  # it copies every weight, to speed up runs that never come
         with refusing():
             if isinstance(model, Probe):
-                open_ = partial(open_message, model.proto.SerializeToString(), model.folder, model.locations)
+                proto = model.proto if optimize or self.must_optimize else without_weight_transposes(model)
+                open_ = partial(open_message, proto.SerializeToString(), model.folder, model.locations)
             else:
                 open_ = partial(open_session, model)
             return open_(
@@ -125,7 +129,7 @@ def _tensors(result: Any, place: str) -> Iterator[tuple[str, Array]]:
         values = np.array([result[key] for key in keys])
         yield f"{place}.values", values.astype(np.float32) if values.dtype.kind == "f" else values
     elif result is not None:
-        yield place, np.asarray(result)
+        yield place, np.array(result)  # a copy, or it would keep all of its session's arena in memory
 
 
 def _is_table(rows: list[Any]) -> bool:

@@ -1,5 +1,6 @@
 """How far each entry of a float output may be from the original's."""
 
+import math
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -23,39 +24,60 @@ class Tolerance:
         self._weights: dict[tuple[int, int, int], Array | None] = {}
 
     def bounds(self, expected: Array, dtype: np.dtype) -> tuple[Array, Array]:
-        """For finite entries of an output of this type: what each may differ by, and what it might if it were 0."""
+        """For finite entries of an output of this type: what each may differ by, and what it might if it were 0.
+
+        The second has to be broadcast.
+        """
         if self._precision is not None and self._precision.itemsize < dtype.itemsize:
             dtype = self._precision
         size, relative = np.abs(expected), TOLERANCES[dtype.name] if self._relative is None else self._relative
         weights = np.ones((), expected.dtype)
-        for axis in range(expected.ndim):
+        for axis in range(expected.ndim if self._seen else 0):
             if (along := self._weights_along(expected, axis)) is not None:
                 weights = np.minimum(
                     weights, along.reshape(-1, *[1] * (expected.ndim - 1 - axis)), dtype=expected.dtype
                 )
         floor = min(_ULPS * float(np.spacing(dtype.type(1))), self._largest / 100 or 1)
         at_zero = weights * (relative * typical(size)) + floor
-        return relative * size + at_zero, np.broadcast_to(at_zero, expected.shape)
+        size *= relative
+        size += at_zero
+        return size, at_zero
 
     @cached_property
     def _largest(self) -> float:
         """An output that is always tiny must not vanish below the floor."""
         return max((float(np.abs(np.nan_to_num(each.flat[:65536])).max(initial=0)) for each in self._seen), default=0)
 
+    @cached_property
+    def _profiles(self) -> list[list[tuple[Array, Array]]]:
+        return list(map(_profile, self._seen))
+
     def _weights_along(self, expected: Array, axis: int) -> Array | None:
         """For each index, how large its entries are beside the whole. None if they are all about alike."""
         key = expected.ndim, axis, expected.shape[axis]
         if key not in self._weights:
             energy, count = np.zeros(key[2]), np.zeros(key[2])
-            others = tuple(other for other in range(expected.ndim) if other != axis)
-            for data in (each for each in self._seen if each.ndim == key[0] and each.shape[axis] == key[2] > 1):
-                size = np.nan_to_num(np.abs(data, dtype=np.float32), posinf=0)
-                size /= typical(size) or 1
-                count += np.count_nonzero(size, others)  # a rectifier's zeros say nothing of the scale
-                energy += np.square(size, out=size).sum(others)
+            for data, profile in zip(self._seen, self._profiles):
+                if data.ndim == key[0] and data.shape[axis] == key[2] > 1:
+                    energy += profile[axis][0]
+                    count += profile[axis][1]
             weights = np.where(count < _FEWEST_ENTRIES, 1, _SLACK * np.sqrt(energy / np.maximum(count, 1)))
             self._weights[key] = weights if (weights < 1).any() else None
         return self._weights[key]
+
+
+def _profile(data: Array) -> list[tuple[Array, Array]]:
+    """For each axis and index along it: the energy of the entries beside a typical one, and how many are not zero."""
+    size = np.abs(np.atleast_1d(data), dtype=np.float32)
+    if not np.isfinite(size.max(initial=0)):
+        np.nan_to_num(size, copy=False, posinf=0)
+    size /= typical(size) or 1
+    counted = size != 0  # a rectifier's zeros say nothing of the scale
+    np.square(size, out=size)
+    others = [tuple(other for other in range(data.ndim) if other != axis) for axis in range(data.ndim)]
+    if counted.size and counted.all():
+        return [(size.sum(axes), np.array(size.size // length)) for axes, length in zip(others, data.shape)]
+    return [(size.sum(axes), counted.sum(axes)) for axes in others]
 
 
 def typical(size: Array) -> float:
@@ -67,5 +89,6 @@ def typical(size: Array) -> float:
 
 def rms(sizes: Array) -> float:
     largest = float(sizes.max(initial=0))
-    scaled = sizes.ravel() / (largest or 1)  # squares would overflow
-    return largest * float(np.sqrt(np.dot(scaled, scaled) / (sizes.size or 1)))
+    unit = 1 if 1e-10 < largest < 1e10 else largest or 1  # or else squares would overflow, or vanish
+    scaled = sizes.ravel() if unit == 1 else sizes.ravel() / unit
+    return unit * math.sqrt(float(np.dot(scaled, scaled)) / (sizes.size or 1))

@@ -9,7 +9,7 @@ from zoosmith.optimizer.report.outcome import Difference, Verdict
 from zoosmith.optimizer.verify.agreement import Agreement, Conclusion, Findings, refused
 from zoosmith.optimizer.verify.bodies import cut_out
 from zoosmith.optimizer.verify.branches import BranchKey, entered_in, instrument
-from zoosmith.optimizer.verify.cases import Case
+from zoosmith.optimizer.verify.cases import Case, in_running_order
 from zoosmith.optimizer.verify.checkpoints import INNER, exposing, stride_for
 from zoosmith.optimizer.verify.compare import is_blank
 from zoosmith.optimizer.verify.coverage import Coverage
@@ -22,7 +22,7 @@ from zoosmith.optimizer.verify.overflow import overflows
 from zoosmith.optimizer.verify.pair import Pair
 from zoosmith.optimizer.verify.pieces import check_pieces
 from zoosmith.optimizer.verify.probe import PREFIX, Probe
-from zoosmith.optimizer.verify.running import Refusal, Runs, Runtime, run
+from zoosmith.optimizer.verify.running import Outputs, Refusal, Runs, Runtime, run
 from zoosmith.optimizer.verify.samples import Samples
 from zoosmith.optimizer.verify.selections import differing_side
 
@@ -156,14 +156,14 @@ class Trial:
         return ""
 
     def _run_result(self, probe: Probe, *, has_flips: bool) -> Runs:
-        case, runs = None, []
+        case, runs = None, dict[int, Outputs]()
         try:
             session = self.runtime.open(probe)
-            for case in self.cases:
-                runs.append(run(session, case.feed if has_flips else case.unforced_feed, case.allowed_seconds))
+            for index, case in in_running_order(self.cases, is_random=self.pair.is_random):
+                runs[index] = run(session, case.feed if has_flips else case.unforced_feed, case.allowed_seconds)
         except Refusal as refusal:
             raise refused(refusal, case) from None
-        return runs
+        return [runs[index] for index in sorted(runs)]
 
     def _drop_overflows(self, agreement: Agreement, found: Findings) -> None:
         halves = {name for name, value in self.guide.values.items() if value.dtype == dtypes.FLOAT16}

@@ -13,7 +13,7 @@ from zoosmith.optimizer.errors import ModelError
 from zoosmith.optimizer.ir import Array, dtypes
 from zoosmith.optimizer.shapes.inputs import place_of
 from zoosmith.optimizer.verify.branches import BranchKey
-from zoosmith.optimizer.verify.cases import GENERATED, Case
+from zoosmith.optimizer.verify.cases import GENERATED, Case, size_of
 from zoosmith.optimizer.verify.compare import is_blank, is_finite, peak
 from zoosmith.optimizer.verify.inputs.generate import Generator, Style, nudged, padding_mask
 from zoosmith.optimizer.verify.inputs.guide import Guide
@@ -108,12 +108,13 @@ class Search:
     def _use_samples(self, samples: Samples) -> None:
         feeds, notes = read_samples(samples, self._inputs)
         self.notes += notes
-        for name, sample in feeds.items():
+        cases = {}
+        for name in sorted(feeds, key=lambda name: -size_of(feeds[name])):  # the others fit into the largest's memory
             try:
-                if case := self._try(name, self.resized(sample, {}), math.inf):  # to the shapes that are pinned
-                    self.cases.append(case)
+                cases[name] = self._try(name, self.resized(feeds[name], {}), math.inf)  # to the shapes that are pinned
             except Refusal as error:
                 self.notes.append(f"{name} does not fit the model: {error}")
+        self.cases += filter(None, map(cases.get, feeds))
         self.has_samples = bool(self.cases)
 
     def _vary_sample(self, is_random: bool) -> None:
