@@ -14,6 +14,7 @@ from zoosmith.optimizer.verify.running import Outputs, Refusal, Runs, Runtime, r
 
 _SETTING = "with ONNX Runtime's optimizations on, "
 _SLOW_TO_PACK_BYTES = 16 << 20
+_NEVER_PACKED = (dtypes.BOOL, dtypes.INT64)
 
 
 def check_optimized(pair: Pair, runtime: Runtime, cases: Sequence[Case], agreement: Agreement) -> list[str]:
@@ -22,6 +23,8 @@ def check_optimized(pair: Pair, runtime: Runtime, cases: Sequence[Case], agreeme
     # Only the instrumented result draws the original's random numbers.
     result = pair.result if pair.is_random or not pair.is_whole else pair.result_as_written
     actual, refusals = _run(runtime, result, cases, pair.is_random)
+    if refusals and result not in (pair.result, pair.result.path):  # only the file itself can be blamed
+        actual, refusals = _run(runtime, pair.result.path, cases, pair.is_random)
     found = agreement.compare(actual)
     if not refusals and (not found.failing or (agreement.took_allowance and agreement.is_like_rounding(found))):
         agreement.excuse(found, 0)
@@ -43,10 +46,10 @@ def check_optimized(pair: Pair, runtime: Runtime, cases: Sequence[Case], agreeme
 
 def _packing_only_copies(model: Probe) -> bool:
     """Packed or not, float32 weights go through the same kernels. Other types get kernels of their own."""
-    weights = [tensor for tensor in model.constants.values() if len(tensor.dims) > 1 and tensor.data_location]
-    return (
-        all(each.data_type == dtypes.FLOAT for each in weights) and sum(map(byte_size, weights)) > _SLOW_TO_PACK_BYTES
-    )
+    matrices = (tensor for tensor in model.constants.values() if len(tensor.dims) > 1)
+    weights = [tensor for tensor in matrices if tensor.data_type not in _NEVER_PACKED]
+    is_float32 = all(tensor.data_type == dtypes.FLOAT for tensor in weights)
+    return is_float32 and sum(map(byte_size, weights)) > _SLOW_TO_PACK_BYTES
 
 
 def _is_excused(result: Refusal, original: Refusal | None) -> bool:

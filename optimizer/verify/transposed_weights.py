@@ -24,8 +24,8 @@ def without_weight_transposes(probe: Probe) -> ModelProto:
     proto = probe.copy().proto
     graph = proto.graph
     for node in graph.node:
-        if node.op_type == "MatMul" and is_standard(node) and node.input[-1] in weights:
-            node.op_type, node.domain, node.input[-1] = "FusedMatMul", _DOMAIN, weights[node.input[-1]]
+        if node.op_type == "MatMul" and is_standard(node) and len(node.input) == 2 and node.input[1] in weights:
+            node.op_type, node.domain, node.input[1] = "FusedMatMul", _DOMAIN, weights[node.input[1]]
             node.attribute.append(helper.make_attribute("transB", 1))
     unread = weights.keys() - {name for node in graph.node for name in read_by(node)} - {v.name for v in graph.output}
     for index in reversed([index for index, node in enumerate(graph.node) if not unread.isdisjoint(node.output)]):
