@@ -1,7 +1,6 @@
 """The order of the passes, and the one way of running them."""
 
 import difflib
-import gc
 from collections import Counter
 from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass, replace
@@ -10,9 +9,8 @@ from time import perf_counter
 from types import ModuleType
 from typing import Self
 
-from zoosmith.optimizer.driver.plugins import load_plugin
 from zoosmith.optimizer.errors import ModelError
-from zoosmith.optimizer.files.reading import load
+from zoosmith.optimizer.files.reading import load_again
 from zoosmith.optimizer.ir import Model
 from zoosmith.optimizer.options import Options
 from zoosmith.optimizer.passes import (
@@ -177,9 +175,7 @@ def run_pass(model: Model, pass_: Pass, options: Options) -> PassStats:
 
 def optimized(subject: Subject, options: Options) -> tuple[Model, Counter[str]]:
     """For experiments: the result, unverified, and how often each rule applied."""
-    if not gc.isenabled():  # as on the command line, and the last graph is full of cycles
-        gc.collect()
-    model, fired = load(subject.path, subject.data_files), Counter[str]()
+    model, fired = load_again(subject.path, subject.data_files), Counter[str]()
     for stats in Pipeline.of(options.plugins).run(lambda pass_: run_pass(model, pass_, options), options):
         fired.update(stats.rule_counts)
     return model, fired

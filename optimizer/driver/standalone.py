@@ -1,6 +1,5 @@
 """One model from file to file, in this process."""
 
-import gc
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -14,7 +13,7 @@ from zoosmith.optimizer.errors import UNCOMPUTABLE_WEIGHT, ModelError
 from zoosmith.optimizer.files.data_files import is_our_data_file
 from zoosmith.optimizer.files.drafts import draft_folder, is_draft
 from zoosmith.optimizer.files.permissions import inherit_permissions
-from zoosmith.optimizer.files.reading import data_file_beside, load
+from zoosmith.optimizer.files.reading import data_file_beside, load, load_again
 from zoosmith.optimizer.files.skeleton import data_locations
 from zoosmith.optimizer.files.writing import ModelFiles, save
 from zoosmith.optimizer.ir import Model
@@ -97,8 +96,8 @@ class _LiveExecutor:
 
     def restart(self) -> None:
         if not self._is_untouched:
-            self.model, self._is_untouched = load(self.source, self.data_files), True
-            gc.collect()  # a graph is full of cycles, and the command line runs with the collector off
+            del self.model
+            self.model, self._is_untouched = load_again(self.source, self.data_files), True
 
     def run(self, pass_: Pass, options: Options) -> PassStats:
         self.progress(pass_.name)

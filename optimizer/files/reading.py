@@ -1,5 +1,6 @@
 """Read a model, leaving its weights where they are."""
 
+import gc
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -22,6 +23,13 @@ def load(path: Path, data_files: Mapping[str, Path] | None = None) -> Model:
         return data_file_beside(path, location) if data_files is None else data_files[location]
 
     return decode(read_skeleton(path), locate)
+
+
+def load_again(path: Path, data_files: Mapping[str, Path] | None = None) -> Model:
+    """For those who load many times. A graph is full of cycles, and the command line runs with the collector off."""
+    if not gc.isenabled():
+        gc.collect()
+    return load(path, data_files)
 
 
 def data_file_beside(model: Path, location: str) -> Path:

@@ -1,6 +1,5 @@
 """An exact model that plans are applied to."""
 
-import gc
 import tempfile
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +13,7 @@ from threadpoolctl import threadpool_limits
 from zoosmith.machine import usable_cores
 from zoosmith.optimizer.driver.pipeline import Pipeline, run_pass
 from zoosmith.optimizer.fidelity.sample_sets import SampleSets
-from zoosmith.optimizer.files.reading import load
+from zoosmith.optimizer.files.reading import load_again
 from zoosmith.optimizer.files.writing import ModelFiles, save
 from zoosmith.optimizer.ir import Model
 from zoosmith.optimizer.options import Options
@@ -86,9 +85,7 @@ class ExactModel:
         return Fitter(layer, self.statistics.rows(layer), self.statistics.grids, self.spool.put).fit(precision)
 
     def _load(self) -> Model:
-        if not gc.isenabled():  # as on the command line, and the last graph is full of cycles
-            gc.collect()
-        model, options = load(self.path), Options(runtime=self.options.runtime)
+        model, options = load_again(self.path), Options(runtime=self.options.runtime)
         for pass_ in (self._passes["prepare"], _INFER_SHAPES):
             run_pass(model, pass_, options)
         return model
