@@ -9,6 +9,7 @@ from time import perf_counter
 from types import ModuleType
 from typing import Self
 
+from zoosmith.optimizer.driver.plugins import load_plugin
 from zoosmith.optimizer.errors import ModelError
 from zoosmith.optimizer.files.reading import load_again
 from zoosmith.optimizer.ir import Model
