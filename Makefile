@@ -29,7 +29,7 @@ lowest: install
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .ci/lowest
 	$(BIN)/uv pip install --quiet --python .ci/lowest/bin/python --resolution lowest-direct --editable .
 
+# Every table of the manual, or some: make bench ARGS="time graphs --models minilm"
 bench: install
-	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python onnxslim onnxsim onnxscript
-	$(BIN)/python -m compileall -q src/zoosmith optimizer infra
-	$(BIN)/python benchmarks/race.py
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable '.[bench]'
+	@$(BIN)/python benchmarks/tables.py $(ARGS)

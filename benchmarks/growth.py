@@ -1,11 +1,7 @@
-"""How the optimizer's time grows with the graph, in deep chains, wide fans and nested bodies.
-
-python benchmarks/growth.py [LARGEST_NODE_COUNT]
-"""
+"""How the optimizer's time grows with the graph, in deep chains, wide fans and nested bodies."""
 
 import gc
 import itertools
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -13,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
+from printing import header, row
 
 from zoosmith.optimizer.driver.standalone import optimize_file
 from zoosmith.optimizer.options import Options
@@ -87,18 +84,13 @@ def seconds(shape, nodes: int, folder: Path) -> float:
     return time.process_time() - started
 
 
-def main() -> None:
-    largest = int(sys.argv[1]) if sys.argv[1:] else 100_000
+def print_table(largest: int) -> None:
     counts = [largest // 100, largest // 10, largest]
+    header("Graph", *(f"{count:,} nodes" for count in counts), "Last step")
     gc.disable()  # as the command line has it
-    print("| Graph | " + " | ".join(f"{count:,} nodes" for count in counts) + " | Last step |\n|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         seconds(deep_chain, 24, Path(folder))
         for shape in (deep_chain, collapsing_chain, wide_fan, nested_bodies):
             times = [seconds(shape, count, Path(folder)) for count in counts]
-            cells = " | ".join(f"{taken:.2f} s" for taken in times)
-            print(f"| {shape.__name__.replace('_', ' ')} | {cells} | {times[2] / times[1]:.1f}x |", flush=True)
-
-
-if __name__ == "__main__":
-    main()
+            row(shape.__name__.replace("_", " "), *map("{:.2f} s".format, times), f"{times[2] / times[1]:.1f}x")
+    gc.enable()

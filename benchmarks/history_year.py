@@ -1,7 +1,5 @@
 """Fills a history with a year of nightly runs, and times every page, query and command on it.
 
-    python benchmarks/history_year.py sqlite:///year.db
-
 A database that already has runs is only timed. Every week an edit to one pass reruns all models; on the other nights
 1% of the sources change. A result has 42 pass runs and 42 rules.
 """
@@ -9,7 +7,7 @@ A database that already has runs is only timed. Every week an edit to one pass r
 import os
 import random
 import subprocess
-import sys
+import tempfile
 import time
 import timeit
 from collections.abc import Callable
@@ -20,8 +18,9 @@ from pathlib import Path
 from statistics import median
 from uuid import uuid4
 
-import click
 from fastapi.testclient import TestClient
+from printing import header, naming, paragraph, row
+from tools import ZOOSMITH
 
 from zoosmith.infra.history import schema
 from zoosmith.infra.history.database import Database, connect
@@ -42,9 +41,9 @@ PATHS = [
     "/models/7?run=3",
     "/models/7/runs",
     "/runs",
-    "/runs/358",
-    "/runs/compare?old=1&new=365",
-    "/runs/compare?old=1&new=365&model=7",
+    "/runs/{last_rerun}",
+    "/runs/compare?old=1&new={last}",
+    "/runs/compare?old=1&new={last}&model=7",
     "/passes",
     "/passes/pass_03",
     "/rules/pass_03_rule_2",
@@ -103,7 +102,8 @@ def imagined(database: Database, index: int, version: int, week: int) -> ModelRe
     )
 
 
-def fill(database: Database, models: int, nights: int) -> None:
+def fill(database: Database, models: int, nights: int) -> str:
+    """Says how long the recording took."""
     rng, versions, code, outcomes = random.Random(0), [0] * models, dict.fromkeys(PASSES, "0"), {}
     seconds: dict[bool, list[float]] = {True: [], False: []}
     for night in range(nights):
@@ -127,34 +127,47 @@ def fill(database: Database, models: int, nights: int) -> None:
             connection.execute(schema.runs.update().filter_by(id=run_id).values(started_at=then, finished_at=then))
             connection.execute(schema.regressions.update().filter_by(run_id=run_id).values(opened_at=then))
             connection.execute(schema.regression_events.update().filter_by(run_id=run_id).values(happened_at=then))
-    print(f"recording a night: {median(seconds[False]):.2f} s, or {median(seconds[True]):.2f} s if all models reran")
+    usual, rerun = median(seconds[False]), median(seconds[True])
+    return f"Recording a night takes {usual:.2f} s, or {rerun:.2f} s if every model was rerun."
 
 
-def is_within(limit: float, title: str, action: Callable[[], object]) -> bool:
-    """The median of five. On a busy machine the CPU time says more; it leaves out a database server's."""
-    cpu_before = sum(os.times()[:4])
-    seconds = timeit.repeat(action, "gc.enable()", number=1, repeat=5)
-    cpu = (sum(os.times()[:4]) - cpu_before) / 5
-    print(f"{median(seconds) * 1000:6.0f} ms  (CPU {cpu * 1000:4.0f} ms)  {title}")
-    return median(seconds) <= limit
+def kind_of(path: str) -> str:
+    if path.startswith("/api/history") and "model=" not in path:
+        return "`/api/history` of all models"
+    return "Other API requests" if path.startswith(("/api", "/healthz")) else "Dashboard pages"
 
 
-@click.command(help=__doc__)
-@click.argument("url")
-@click.option("--models", default=500)
-@click.option("--nights", default=365)
-def main(url: str, models: int, nights: int) -> None:
+def median_seconds(action: Callable[[], object]) -> float:
+    return median(timeit.repeat(action, "gc.enable()", number=1, repeat=5))
+
+
+def print_times(url: str, models: int, nights: int) -> None:
     database = connect(url)
-    if not zoo_names(database):
-        fill(database, models, nights)
+    recording = "" if zoo_names(database) else fill(database, models, nights)
     client = TestClient(create_app(database), base_url="http://localhost")
     client.event_hooks["response"].append(lambda response: response.raise_for_status())
     run = partial(subprocess.run, env={**os.environ, "ZOOSMITH_DATABASE_URL": url}, check=True, capture_output=True)
-    zoosmith = Path(sys.executable).with_name("zoosmith")
-    fast = [is_within(0.3, path, partial(client.get, path)) for path in PATHS]
-    fast += [is_within(1, f"zoosmith {line}", partial(run, [zoosmith, *line.split()])) for line in COMMANDS]
-    raise SystemExit(not all(fast))
+    paths = [path.format(last=nights, last_rerun=(nights - 1) // 7 * 7 + 1) for path in PATHS]
+    requests = {path: median_seconds(partial(client.get, path)) for path in paths}
+    commands = {line: median_seconds(partial(run, [ZOOSMITH, *line.split()])) for line in COMMANDS}
+
+    kinds = {kind_of(path): [] for path in requests} | {"`zoosmith regressions` or `history`": list(commands.values())}
+    for path, seconds in requests.items():
+        kinds[kind_of(path)].append(seconds)
+    header("", database.engine.dialect.name)
+    for kind, times in kinds.items():
+        row(kind, f"{min(times) * 1000:.0f} to {max(times) * 1000:.0f} ms")
+    paragraph(
+        recording,
+        naming("Over 0.3 s", (f"`{path}`" for path, seconds in requests.items() if seconds > 0.3)),
+        naming("Over 1 s", (f"`zoosmith {line}`" for line, seconds in commands.items() if seconds > 1)),
+    )
 
 
-if __name__ == "__main__":
-    main()
+def print_table(url: str | None, models: int, nights: int) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        print_times(url or f"sqlite:///{scratch}/year.db", models, nights)
+        if not url:
+            paragraph(
+                f"The database takes {sum(file.stat().st_size for file in Path(scratch).iterdir()) / 1e6:.0f} MB."
+            )

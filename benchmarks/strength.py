@@ -1,23 +1,19 @@
 """How many planted faults verification finds without samples, and whether it blames a sound rule.
 
-    python benchmarks/strength.py ZOO [NAME ...]            each ZOO/NAME/model.onnx that has samples beside it
-    python benchmarks/strength.py ZOO [NAME ...] --sound    each model optimized as it is, in float16 and in int8
-
 A fault counts if the model still runs on its samples, and an output then differs by more than the tolerance.
 """
 
-import argparse
 import gc
-import shutil
 import tempfile
 import zlib
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 import onnx
 from faults import FAULTS, Site
+from printing import header, naming, paragraph, row
 
 from zoosmith.optimizer.driver.standalone import optimize_file
 from zoosmith.optimizer.options import Checks, Options
@@ -66,32 +62,35 @@ def verdicts(source: Path, folder: Path, rounds: int, seed: int) -> Iterator[tup
             gc.collect()
 
 
-def find_faults(sources: list[Path], seed: int) -> None:
-    tallies = defaultdict[str, Counter](Counter)
+def has_samples(source: Path) -> bool:
+    return bool(samples_beside(source))
+
+
+def print_faults(sources: list[Path], seed: int) -> None:
+    def print_tally(title: str, tally: Counter[str]) -> None:
+        row(title, tally.total(), tally["mismatch"], tally["unverified"], tally["verified"])
+
+    header("Model", "Faults", "`mismatch`", "`unverified`", "Passed")
+    total, kinds, misses = Counter[str](), set[str](), []
     for source in sources:
-        size = sum(file.stat().st_size for file in source.parent.glob("model.onnx*"))
+        name, size = source.parent.name, sum(file.stat().st_size for file in source.parent.glob("model.onnx*"))
         rounds = 1 if size > 10e6 else 2 if size > 1e6 else 5
         with tempfile.TemporaryDirectory() as folder:
-            for kind, place, status in verdicts(source, Path(folder), rounds, seed):
-                for key in (source.parent.name, "All"):
-                    tallies[key][status] += 1
-                tallies["kinds"][kind] += 1
-                if status != "mismatch":
-                    print(f"{source.parent.name}: {kind} at {place} is {status}", flush=True)
-    kinds, tallies["All"] = tallies.pop("kinds"), tallies.pop("All")
-    print(
-        f"\n{len(kinds)} kinds of fault\n\n| Model | Faults | Mismatch | Unverified | Passed |\n|---" + "|--:" * 4 + "|"
-    )
-    for name, tally in tallies.items():
-        print(f"| {name} | {tally.total()} | {tally['mismatch']} | {tally['unverified']} | {tally['verified']} |")
+            found = list(verdicts(source, Path(folder), rounds, seed * 10**6))
+        print_tally(name, tally := Counter(status for *_, status in found))
+        total += tally
+        kinds |= {kind for kind, *_ in found}
+        misses += [f"{kind} at `{place}` in {name} ({status})" for kind, place, status in found if status != "mismatch"]
+    print_tally("All", total)
+    paragraph(f"The faults are of {len(kinds)} kinds.", naming("Not found", misses))
 
 
 def variants(source: Path, folder: Path) -> Iterator[Path]:
     from onnxruntime.quantization import quantize_dynamic
     from onnxruntime.transformers.float16 import convert_float_to_float16
 
-    yield Path(shutil.copyfile(source, folder / "plain.onnx"))
-    model = onnx.load(source)
+    onnx.save(model := onnx.load(source), folder / "plain.onnx")
+    yield folder / "plain.onnx"
     if "ai.onnx.ml" not in {node.domain for node in model.graph.node} and "int8" not in source.parent.name:
         onnx.save(convert_float_to_float16(model, keep_io_types=True), folder / "float16.onnx")
         yield folder / "float16.onnx"
@@ -99,33 +98,29 @@ def variants(source: Path, folder: Path) -> Iterator[Path]:
         yield folder / "int8.onnx"
 
 
-def blame_nothing(sources: list[Path]) -> None:
-    tally = Counter[str]()
+def optimize_variant(variant: Path) -> tuple[str, str]:
+    """The status, and its reason."""
+    try:
+        Runtime(0, (), memory=4 << 30).open(variant)
+    except Refusal:  # the converters break some models
+        return "not loadable", ""
+    outcome, _ = optimize_file(variant, variant.with_name("result.onnx"), Options(), Checks())
+    if outcome.repairs:
+        return "repaired", outcome.repairs[0].reason
+    return outcome.verdict.status, outcome.verdict.reason
+
+
+def print_soundness(sources: list[Path]) -> None:
+    """Each model is optimized as it is, in float16 and in int8. A repair would mean that a rule was blamed."""
+    header("Model", "As it is", "float16", "int8")
+    tally, reasons = Counter[str](), []
     for source in sources:
         with tempfile.TemporaryDirectory() as folder:
-            for variant in variants(source, Path(folder)):
-                try:
-                    Runtime(0, (), memory=4 << 30).open(variant)
-                except Refusal:  # the converters break some models
-                    tally["not loadable"] += 1
-                    continue
-                outcome, _ = optimize_file(variant, Path(folder, "result.onnx"), Options(), Checks())
-                status = f"{outcome.verdict.status}{', repaired' * bool(outcome.repairs)}"
-                tally[status] += 1
-                if status != "verified":
-                    reason = outcome.repairs[0].reason if outcome.repairs else outcome.verdict.reason
-                    print(f"{source.parent.name} {variant.stem}: {status}: {reason}", flush=True)
-    print(dict(tally))
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("zoo", type=Path)
-    parser.add_argument("names", nargs="*")
-    parser.add_argument("--sound", action="store_true")
-    parser.add_argument("--seed", type=int, default=0)
-    args = parser.parse_args()
-    found = [path for path in sorted(args.zoo.glob("*/model.onnx")) if path.parent.name in args.names or not args.names]
-    blame_nothing(found) if args.sound else find_faults(
-        [path for path in found if samples_beside(path)], args.seed * 10**6
-    )
+            outcomes = list(map(optimize_variant, variants(source, Path(folder))))
+        statuses = [status for status, _ in outcomes]
+        row(source.parent.name, *statuses, *[""] * (3 - len(statuses)))
+        tally.update(statuses)
+        reasons += [
+            f"{source.parent.name}: {reason}." for status, reason in outcomes if reason and status != "verified"
+        ]
+    paragraph(naming("Variants", (f"{count} {status}" for status, count in tally.most_common())), *reasons)

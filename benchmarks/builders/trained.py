@@ -1,7 +1,7 @@
-"""Builds trained models with real inputs, for `fidelity.py`.
-
-    pip install torch transformers scikit-image
-    python benchmarks/fidelity_zoo.py ZOO
+# /// script
+# dependencies = ["onnx", "scikit-image", "torch==2.13.0", "transformers==5.27.1"]
+# ///
+"""Trained models with real inputs to quantize on, others to be judged on, and the metric to judge by.
 
 The text is Python's own help. The pictures are random crops of the photographs that come with scikit-image.
 """
@@ -11,12 +11,13 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import torch
 import transformers
+from feeds import Feed, random, save_feeds
 from skimage import data, transform
+from torch_export import export
 
 SAMPLES, UNSEEN = 64, 96
-MODELS = {  # by name: the repository, its class, and the metric
+RECIPES = {  # by name: the repository, its class, and the metric
     "minilm": ("sentence-transformers/all-MiniLM-L6-v2", "AutoModel", "cosine"),
     "bert-ner": ("dslim/bert-base-NER", "AutoModelForTokenClassification", "overlap"),
     "distilgpt2": ("distilbert/distilgpt2", "AutoModelForCausalLM", "overlap"),
@@ -25,10 +26,8 @@ MODELS = {  # by name: the repository, its class, and the metric
 }
 MEANS = {"resnet50": ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)), "vit-base": (0.5, 0.5)}
 
-Feed = dict[str, np.ndarray]
 
-
-def texts(repository: str, random: np.random.Generator) -> list[Feed]:
+def texts(repository: str) -> list[Feed]:
     parts = (part for page in pydoc_data.topics.topics.values() for part in page.split("\n\n"))
     paragraphs = sorted({" ".join(part.split()) for part in parts if len(part.split()) > 60})
     tokenize = transformers.AutoTokenizer.from_pretrained(repository)
@@ -36,7 +35,7 @@ def texts(repository: str, random: np.random.Generator) -> list[Feed]:
     return [dict(tokenize(paragraphs[n], truncation=True, max_length=128, return_tensors="np")) for n in chosen]
 
 
-def crops(name: str, random: np.random.Generator) -> list[Feed]:
+def crops(name: str) -> list[Feed]:
     photos, (mean, deviation), feeds = [data.astronaut(), data.chelsea(), data.coffee(), data.rocket()], MEANS[name], []
     for number in range(SAMPLES + UNSEEN):
         photo = photos[number % len(photos)]
@@ -47,30 +46,15 @@ def crops(name: str, random: np.random.Generator) -> list[Feed]:
     return feeds
 
 
-class Exported(torch.nn.Module):
-    def __init__(self, network: torch.nn.Module, names: list[str]) -> None:
-        super().__init__()
-        self.network, self.names = network, names
-
-    def forward(self, *inputs: torch.Tensor) -> torch.Tensor:
-        return self.network(**dict(zip(self.names, inputs)))[0]
-
-
-def build(folder: Path, repository: str, kind: str, metric: str) -> None:
-    random, is_text = np.random.default_rng(0), folder.name not in MEANS
-    feeds = texts(repository, random) if is_text else crops(folder.name, random)
-    for number, feed in enumerate(feeds):
-        (place := folder / ("samples" if number < SAMPLES else "unseen")).mkdir(parents=True, exist_ok=True)
-        np.savez(place / f"{number}.npz", **feed)
+def build(folder: Path) -> None:
+    repository, kind, metric = RECIPES[folder.name]
+    feeds = crops(folder.name) if folder.name in MEANS else texts(repository)
+    save_feeds(folder / "samples", feeds[:SAMPLES])
+    save_feeds(folder / "unseen", feeds[SAMPLES:])
     (folder / "metric").write_text(metric)
-    network, names = getattr(transformers, kind).from_pretrained(repository), list(feeds[0])
-    network.config.use_cache = False
-    example = tuple(torch.tensor(np.concatenate([x, x])) for x in feeds[0].values())
-    axes = dict.fromkeys(names, {0: "batch", 1: "tokens"} if is_text else {0: "batch"})
-    settings = {"input_names": names, "dynamic_axes": axes, "opset_version": 17, "dynamo": False}
-    torch.onnx.export(Exported(network, names).eval(), example, folder / "model.onnx", **settings)
+    pair = {name: np.concatenate([x, x]) for name, x in feeds[0].items()}
+    export(getattr(transformers, kind).from_pretrained(repository), pair, folder, opset=17, clean_up=True)
 
 
 if __name__ == "__main__":
-    for name, recipe in MODELS.items():
-        build(Path(sys.argv[1], name), *recipe)
+    build(Path(sys.argv[1]))
