@@ -7,6 +7,7 @@ from zoosmith.optimizer.algebra.broadcasting import shape_fits
 from zoosmith.optimizer.algebra.precision import require_small_shifts
 from zoosmith.optimizer.algebra.views import VIEWS
 from zoosmith.optimizer.algebra.weights import bias_of, own_weight, per_group, per_row, scaled, stored
+from zoosmith.optimizer.algebra.bert import is_score_scale
 from zoosmith.optimizer.errors import NotKnown
 from zoosmith.optimizer.ir import Array, Node, Value, dtypes
 from zoosmith.optimizer.ir.settings import permutation
@@ -25,7 +26,7 @@ def fold_into_producer(build: Builder, node: Node) -> dict[Value, Value] | None:
     That may be a Conv, ConvTranspose, Gemm or MatMul, a normalization, or another scale or shift. It passes through
     reshapes, Transposes and Splits on the way, and a scale through products and Relu too.
     """
-    if not any(_leads_to_constants(value) for value in node):
+    if not any(_leads_to_constants(value) for value in node) or is_score_scale(node):
         return None
     x, affine = as_affine(node)
     if not affine.scales and not affine.shifts:

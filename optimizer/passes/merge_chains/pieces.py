@@ -8,6 +8,7 @@ from itertools import groupby, pairwise
 import numpy as np
 
 from zoosmith.optimizer.algebra.slicing import build_slice, cut_of, effective_cuts, piece_of, single_cut
+from zoosmith.optimizer.algebra.bert import is_position_count
 from zoosmith.optimizer.errors import NotKnown
 from zoosmith.optimizer.ir import Dim, Graph, Node, Value, dims
 from zoosmith.optimizer.ir.settings import Cut, axes_of, pad_amounts, permutation
@@ -121,7 +122,7 @@ def pick_with_axis(build: Builder, node: Node, gather: Node, x: Value, index: Va
     """Picking one index and putting its axis back is picking a list of one."""
     axis = x.axis(gather.get("axis"))
     is_put_back = index.rank == 0 and axes_of(node, node.output.rank) == [axis]
-    return build.Gather(x, index.array.reshape(1), axis=axis) if is_put_back else None
+    return build.Gather(x, index.array.reshape(1), axis=axis) if is_put_back and not is_position_count(node) else None
 
 
 @rule(op.Gather(op.Reshape(x).named("splitting"), index))

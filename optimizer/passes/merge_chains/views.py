@@ -7,6 +7,7 @@ from contextlib import suppress
 from zoosmith.optimizer.algebra import views
 from zoosmith.optimizer.algebra.reshaping import Target, reshape
 from zoosmith.optimizer.algebra.views import VIEWS, ViewPlan
+from zoosmith.optimizer.algebra.bert import is_mask_view
 from zoosmith.optimizer.errors import NotKnown
 from zoosmith.optimizer.ir import Node, Value
 from zoosmith.optimizer.ir.operators import ELEMENTWISE, RESHAPING, UNARY
@@ -37,7 +38,7 @@ def merge_views(build: Builder, node: Node) -> Value | None:
 
     A Transpose that only moves axes of size 1 is a Reshape.
     """
-    if not node[0].made_by(*VIEWS) and not _may_be_reshape(node):
+    if (not node[0].made_by(*VIEWS) and not _may_be_reshape(node)) or is_mask_view(node):
         return None
     whole = views.chain_ending_in(node)
     exclusive = views.exclusive_tail(whole)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from zoosmith.optimizer.algebra.bert import is_position_count
 from zoosmith.optimizer.evaluate.kernels import MOVING
 from zoosmith.optimizer.ir import Dim, Graph, Node, Value, dtypes
 from zoosmith.optimizer.rewrite import Builder, Rewriter, sweep
@@ -51,6 +52,9 @@ class _Numbering:
 
     def _simplify(self, node: Node, value: Value) -> None:
         key = _key(value.dtype, value.static_shape, value.entries)
+        if is_position_count(node):
+            self.computed[key] = value
+            return
         if (earlier := self._look_up(key)) is not None:
             self.rewriter.replace(node, earlier)
             return
