@@ -1,7 +1,7 @@
-"""Put the nodes of local functions and of decided Ifs where they are used, so that other rules see through them."""
+"""Put the nodes of local functions, decided Ifs and short Loops in their place, so that other rules see them."""
 
-from zoosmith.optimizer.passes.inline_bodies import branches, functions
+from zoosmith.optimizer.passes.inline_bodies import branches, functions, loops
 
-__all__ = ["branches", "functions"]
+__all__ = ["branches", "functions", "loops"]
 
 EXACT = True
