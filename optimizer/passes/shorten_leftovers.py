@@ -29,6 +29,17 @@ def fuse_batch_normalization(build: Builder, node: Node, x: Value, product: Node
     return build.BatchNormalization(x, scale, shift, np.zeros(channels), np.ones(channels), epsilon=0.0)
 
 
+@rule(op.Where(op.Slice(x).exclusive("cut"), constant(), constant()), exact=True)
+def slice_existing_choice(build: Builder, node: Node, cut: Node, x: Value) -> Value | None:
+    """A choice between two numbers by part of a mask is part of the choice by all of it, if that is made anyway."""
+    if any(side.rank > x.rank or side.data.shape.count(1) != side.rank for side in (node[1], node[2])):
+        return None
+    for whole in x.readers():
+        if whole.op == "Where" and whole.inputs == [x, node[1], node[2]] and whole.graph is node.graph:
+            return build.like(cut, whole.output)
+    return None
+
+
 @sweep(exact=True)
 def fold_affordable_constants(rewriter: Rewriter) -> None:
     """Constants that are larger than their recipes are stored after all, if together they add under 0.5%."""

@@ -165,4 +165,8 @@ def _attention(node: Node) -> list[PartialShape | None]:
     width = value[-1]
     if len(query) == 3:
         width = dims.floor_divide(width, node.get("kv_num_heads")) * node.get("q_num_heads")
-    return [[*query[:-1], width], *[None] * (len(node.outputs) - 1)]
+    shapes: list[PartialShape | None] = [[*query[:-1], width]]
+    if len(query) == 4 and node.input("past_key"):
+        for new, past in ((node[1].shape, node[4].shape), (value, node[5].shape)):
+            shapes.append([*new[:2], past[2] + new[2], new[3]])
+    return (shapes + [None] * len(node.outputs))[: len(node.outputs)]

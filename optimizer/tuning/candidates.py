@@ -40,6 +40,8 @@ _UPSAMPLING = ("convolve_before_upsampling", *_INTERLEAVING)
 CANDIDATES = (
     _of("lift_convolution", "sink_squeeze"),
     Candidate("upgrade_opset", upgrades=True),
+    _of("unroll_loop"),
+    _of("fuse_half_attention", upgrades=True),
     _of("multiply_by_convolution", upgrades=True),
     _of("hoist_slice", "pick_by_slicing", upgrades=True),
     _of("convolve_by_winograd"),
@@ -55,6 +57,8 @@ CANDIDATES = (
     _of("add_in_convolution"),
     _of("attend_in_blocks", upgrades=True),
     _of("attend_by_group", upgrades=True),
+    _of("extend_cache_in_attention", upgrades=True),
+    _of("merge_sibling_products"),
     _of("keep_additions_apart", upgrades=True),
     _of("square_by_multiplying"),
     _of("spell_out_softplus"),

@@ -29,9 +29,19 @@ def attend_by_group(build: Builder, node: Node) -> Value | None:
         has_rows = mask.rank >= 2 and query.shape[2] in dims.broadcast_members(mask.shape[-2])
         if not has_rows or (mask.rank > 2 and mask.shape[-3] != 1):
             return None
-    repeated = (build.Concat(*[mask] * (heads // groups), axis=-2) for mask in masks)
+    repeated = (_repeat_rows(build, mask, heads // groups) for mask in masks)
     grouped = build.like(node, build.Reshape(query, [0, groups, -1, query.size(3)]), key, value, *repeated)
     return build.Reshape(grouped, [0, heads, -1, value.size(3)])
+
+
+def _repeat_rows(build: Builder, mask: Value, times: int) -> Value:
+    """Layers that each fit one mask to the length of their own keys can share its repetition."""
+    node = mask.made_by("Expand", "Slice")
+    if node and node[0].rank == mask.rank and not node[0].is_fixed:
+        fits_keys = node[1].dims == (1,) if node.op == "Expand" else node.get("axes") in ((-1,), (mask.rank - 1,))
+        if fits_keys:
+            return build.like(node, _repeat_rows(build, node[0], times))
+    return build.Concat(*[mask] * times, axis=-2)
 
 
 @rule(x**2, dtypes={FLOAT}, default=False)

@@ -9,7 +9,7 @@ from zoosmith.optimizer.algebra.counting import counting_axis
 from zoosmith.optimizer.algebra.views import VIEWS
 from zoosmith.optimizer.errors import NotKnown
 from zoosmith.optimizer.ir import Array, Value, dims
-from zoosmith.optimizer.ir.dtypes import BOOL
+from zoosmith.optimizer.ir.dtypes import BOOL, FLOAT, FLOAT16
 from zoosmith.optimizer.ir.settings import slice_cuts
 
 _DEPTH = 8
@@ -22,6 +22,8 @@ def lowest_entry(mask: Value, depth: int = _DEPTH) -> float | None:
     if mask.tensor is not None:
         array = _array(mask)
         return float(array.min(initial=0)) if array.max(initial=0) < math.inf else None
+    if (cast := mask.made_by("Cast")) and (cast[0].dtype, mask.dtype) == (FLOAT16, FLOAT):
+        return lowest_entry(cast[0], depth)
     node = mask.made_by("Add", "ConstantOfShape", "Expand", "Gather", "Slice", "Trilu", "Where", *VIEWS)
     if node is None or not depth:
         return None
@@ -33,7 +35,7 @@ def lowest_entry(mask: Value, depth: int = _DEPTH) -> float | None:
     if len(known) < len(bounds):
         return -math.inf if -math.inf in known else None
     lowest = sum(known) if node.op == "Add" else min(known)
-    return lowest if lowest >= np.finfo(np.float32).min else -math.inf
+    return lowest if lowest >= np.finfo(np.float16 if mask.dtype == FLOAT16 else np.float32).min else -math.inf
 
 
 def masks_out(fill: Value) -> bool:

@@ -9,7 +9,7 @@ from zoosmith.optimizer.algebra.affine import as_affine
 from zoosmith.optimizer.algebra.broadcasting import uniform_entry
 from zoosmith.optimizer.errors import NotKnown
 from zoosmith.optimizer.ir import Node, Value
-from zoosmith.optimizer.ir.dtypes import FLOAT
+from zoosmith.optimizer.ir.dtypes import FLOAT, FLOAT16
 from zoosmith.optimizer.ir.settings import einsum_terms
 from zoosmith.optimizer.passes.fuse_attention.masks import covers, is_causal, lowest_entry, masks_out
 from zoosmith.optimizer.rewrite import Builder, op, rule, variables
@@ -22,6 +22,7 @@ _MAX_STEPS = 6
 
 _WEIGHTS = op.Softmax(logits).named("softmax")
 _GUARDED = op.Where(op.IsNaN(_WEIGHTS), 0, _WEIGHTS)  # how PyTorch zeroes fully masked rows
+_HALF_WEIGHTS = (_WEIGHTS | _GUARDED | op.Cast(_WEIGHTS)).exclusive("weights")
 
 
 class Fill(NamedTuple):
@@ -126,7 +127,26 @@ def remove_nan_guard(softmax: Node, logits: Value) -> Value | None:
 @rule(op.MatMul((_WEIGHTS | _GUARDED).exclusive("weights"), value), since_opset=23, dtypes={FLOAT}, may_add_nodes=True)
 def fuse_attention_scores(build: Builder, weights: Node, softmax: Node, logits: Value, value: Value) -> Value | None:
     """softmax(q kᵀ * scale + mask) v is Attention."""
-    is_guarded, rank = weights is not softmax, logits.rank
+    return _attention(build, weights, softmax, logits, value)
+
+
+@rule(op.MatMul(_HALF_WEIGHTS, value), since_opset=23, dtypes={FLOAT16}, may_add_nodes=True, default=False)
+def fuse_half_attention(build: Builder, weights: Node, softmax: Node, logits: Value, value: Value) -> Value | None:
+    """An attention in float16 is an Attention in float32, in which ONNX Runtime computes its steps on a CPU anyway.
+
+    The float16 kernel would round the scores, and is up to 200 times slower in release 1.23.
+    """
+    if weights.op == "Cast":
+        widening = logits.made_by("Cast")
+        if widening is None or widening[0].dtype != FLOAT16 or logits.dtype != FLOAT or logits.sole_reader is None:
+            return None
+        logits = widening[0]
+    fused = _attention(build, weights, softmax, logits, value)
+    return fused and build.Cast(fused, to=FLOAT16)
+
+
+def _attention(build: Builder, weights: Node, softmax: Node, logits: Value, value: Value) -> Value | None:
+    is_guarded, rank = weights.op == "Where", logits.rank
     if rank not in (3, 4) or logits.axis(softmax.get("axis")) != rank - 1 or len(softmax.output.uses) > 1 + is_guarded:
         return None
     product, scale, biases, fills = _scores(logits)
@@ -140,18 +160,21 @@ def fuse_attention_scores(build: Builder, weights: Node, softmax: Node, logits: 
 
     logits, masks = product.output, biases + [_additive(build, fill) for fill in fills]
     is_just_causal = len(masks) == 1 and is_causal(masks[0]) and covers(masks[0], logits)
+    masks = [_single(build, mask) for mask in masks]
     mask = None if is_just_causal else _combined(build, masks, logits, query, keys, is_guarded)
     heads = 1 if rank == 3 else None
     return build.Attention(
-        query,
-        _last_two_swapped(build, keys),
-        value,
+        *(_single(build, operand) for operand in (query, _last_two_swapped(build, keys), value)),
         mask,
         scale=scale * query_scale * key_scale,
         is_causal=is_just_causal or None,
         q_num_heads=heads,
         kv_num_heads=heads,
     )
+
+
+def _single(build: Builder, x: Value) -> Value:
+    return build.Cast(x, to=FLOAT) if x.dtype == FLOAT16 else x
 
 
 def _has_same_heads(query: Value, keys: Value, value: Value) -> bool:
@@ -186,6 +209,8 @@ def _combined(
         # ONNX Runtime treats the lowest float as -inf and zeroes such a row, but Softmax weighs all keys alike.
         mask = build.Mul(mask, _JUST_BELOW_ONE)
     if mask.shape[-2:] != logits.shape[-2:]:  # ONNX Runtime does not broadcast a mask along these two axes
-        lengths = build.Shape(query, start=-2, end=-1), build.Shape(keys, start=-1)
-        mask = build.Expand(mask, build.Concat(*lengths, axis=0))
+        lengths = build.Shape(keys, start=-1)
+        if mask.shape[-2:-1] != logits.shape[-2:-1]:
+            lengths = build.Concat(build.Shape(query, start=-2, end=-1), lengths, axis=0)
+        mask = build.Expand(mask, lengths)
     return build.Unsqueeze(mask, axes=[1]) if logits.rank == mask.rank == 3 else mask

@@ -3,11 +3,11 @@
 import numpy as np
 
 from zoosmith.optimizer.algebra.affine import AFFINE_OPS, Affine, as_affine
+from zoosmith.optimizer.algebra.bert import is_score_scale
 from zoosmith.optimizer.algebra.broadcasting import shape_fits
 from zoosmith.optimizer.algebra.precision import require_small_shifts
 from zoosmith.optimizer.algebra.views import VIEWS
 from zoosmith.optimizer.algebra.weights import bias_of, own_weight, per_group, per_row, scaled, stored
-from zoosmith.optimizer.algebra.bert import is_score_scale
 from zoosmith.optimizer.errors import NotKnown
 from zoosmith.optimizer.ir import Array, Node, Value, dtypes
 from zoosmith.optimizer.ir.settings import permutation

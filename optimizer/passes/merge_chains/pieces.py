@@ -7,8 +7,8 @@ from itertools import groupby, pairwise
 
 import numpy as np
 
-from zoosmith.optimizer.algebra.slicing import build_slice, cut_of, effective_cuts, piece_of, single_cut
 from zoosmith.optimizer.algebra.bert import is_position_count
+from zoosmith.optimizer.algebra.slicing import build_slice, cut_of, effective_cuts, piece_of, single_cut
 from zoosmith.optimizer.errors import NotKnown
 from zoosmith.optimizer.ir import Dim, Graph, Node, Value, dims
 from zoosmith.optimizer.ir.settings import Cut, axes_of, pad_amounts, permutation

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from zoosmith.optimizer.algebra import views
+from zoosmith.optimizer.algebra.bert import is_mask_view
 from zoosmith.optimizer.algebra.reshaping import Target, reshape
 from zoosmith.optimizer.algebra.views import VIEWS, ViewPlan
-from zoosmith.optimizer.algebra.bert import is_mask_view
 from zoosmith.optimizer.errors import NotKnown
 from zoosmith.optimizer.ir import Node, Value
 from zoosmith.optimizer.ir.operators import ELEMENTWISE, RESHAPING, UNARY
