@@ -41,6 +41,8 @@ class _Kept(NamedTuple):
     options: Options
     path: Path
     fired: Counter[str]
+    operators: set[str]
+    """Of this result and of those kept before it."""
 
 
 def tune(
@@ -74,7 +76,7 @@ class _Search:
         self.options = options
         self.opsets = [] if options.opset else opsets_for(options.runtime)
         portable = self._build(options)
-        self.kept = [_Kept(options, self._write(portable), portable.fired)]
+        self.kept = [_Kept(options, self._write(portable), portable.fired, set(portable.model.operators))]
         try:
             self.feed = accepted_feeds(subject.path, subject.checks, **self.where)[0]
         except ModelError as error:
@@ -114,6 +116,8 @@ class _Search:
         undecided = list[Candidate]()
         """Those whose gain was too small to be sure of, and those that there was no time for."""
         for candidate in CANDIDATES:
+            if not candidate.may_apply(self.kept[-1].operators):
+                continue
             started = time.monotonic()
             if started + 2 * longest > self.deadline:  # the last trial needs time too
                 trials.append(CandidateResult(candidate.name, "out of time"))
@@ -151,7 +155,7 @@ class _Search:
         except Exception as error:  # the runtime's exceptions share no base class
             return CandidateResult(candidate.name, "failed", reason=str(error).partition("\n")[0])
         if is_faster:
-            self.kept.append(_Kept(built.options, path, built.fired))
+            self.kept.append(_Kept(built.options, path, built.fired, best.operators | set(built.model.operators)))
         else:
             shutil.rmtree(path.parent)
         return CandidateResult(candidate.name, "kept" if is_faster else "no faster", round(speed_up, 4))

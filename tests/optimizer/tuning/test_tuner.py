@@ -169,3 +169,9 @@ def test_a_candidate_with_nothing_to_do_does_not_ride_along_in_the_last_trial(su
     monkeypatch.setattr(tuner, "time", SimpleNamespace(monotonic=lambda: 25 * bool(races)))
     tuning = tune(subject, TUNED, decisions_in(tmp_path))
     assert (tuning.rules, tuning.opset) == (["lift_convolution", "sink_squeeze", "spell_out_softplus"], None)
+
+
+def test_no_time_goes_to_candidates_for_operators_that_the_model_lacks(subject, tmp_path, races):
+    waiting = results(tune(subject, Options("ort-cpu", tuning_seconds=0), decisions_in(tmp_path)))
+    assert "pad_channels" in waiting
+    assert "attend_in_blocks" not in waiting
