@@ -79,7 +79,9 @@ class _Numbering:
             return None
         source = next(filter(None, map(self._source, entries)))
         if all(entry in source.shape for entry in entries):
-            result, is_direct = self._read(build, source, entries, shape), _reads(node, source)
+            result = self._read(build, source, entries, shape)
+            # The source's shape may have been read already from another value that has it.
+            is_direct = _reads(node, source) or any(made.op == node.op and made[0] is node[0] for made in build.made)
         else:
             runs = [(source, list(run)) for source, run in groupby(entries, self._source)]
             parts = (self._read(build, source, run, (len(run),)) if source else run for source, run in runs)

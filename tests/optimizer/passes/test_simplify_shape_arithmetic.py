@@ -77,3 +77,9 @@ def test_pinning_an_input_folds_what_follows():
     result = optimize(text, options=Options(input_shapes={"x": (2, 5)}), equal="N")
     assert result.ops == ["Neg"]
     assert [value.type.tensor_type.shape.dim[0].dim_value for value in result.model.graph.input] == [2, 2]
+
+
+def test_a_size_that_is_read_from_a_later_value_of_the_same_shape_is_not_rebuilt_for_ever():
+    text = """(float[N,S] x) => (float[N,?] y, int64[2] size, int64 length) {
+        p = Pad(x, pads)  y = Relu(p)  size = Shape(y)  length = Gather(size, second) }"""
+    assert optimize(text, pads=[0, 1, 0, 2], second=1).fired["read_dimensions_at_their_source"] <= 1
