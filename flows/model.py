@@ -169,7 +169,7 @@ def _optimize(executor: CachedExecutor, job: Job, context: RunContext) -> JobRes
     )
     trials = find_latency(database, key)  # what is known to be slower stays out even if this run times nothing
     if not trials and can_be_timed and job.config.measure_latency:
-        trials = measure(worker, executor.state, key, database)
+        trials = measure(worker, executor.state, key, database, entry.fidelity is None)
     elif not trials:  # the first release knew a workload by its model alone
         trials = find_latency(database, key := replace(key, source_digest=source.digest))
     entry = replace(entry, latency=key if trials else None)

@@ -1,10 +1,15 @@
 """The tasks of one model that are never cached. `CachedExecutor` makes the others."""
 
+from functools import cache, partial
+
+import psutil
+
 from zoosmith.infra.history.database import Database
 from zoosmith.infra.history.latencies import is_first_latency, store_latency
-from zoosmith.infra.history.records import LatencyKey, ResultComparison, Side, Trials
+from zoosmith.infra.history.records import LatencyKey, ResultComparison, Side, Trials, medians
 from zoosmith.infra.process.supervisor import Remote
 from zoosmith.optimizer.report.outcome import Tuning
+from zoosmith.optimizer.runtime.latency import repeated_if_in_doubt
 from zoosmith.tasks.caching import plain_task
 from zoosmith.tasks.destination.results import PublicationInfo
 from zoosmith.tasks.worker import ModelWorker
@@ -26,10 +31,13 @@ def tune(worker: Remote[ModelWorker]) -> tuple[Tuning, bool]:
 
 
 @plain_task
-def measure(worker: Remote[ModelWorker], state: str, key: LatencyKey, database: Database) -> Trials:
-    """Time the result against the original. Only the timing itself, and not loading them, has the machine alone."""
-    worker.call(ModelWorker.plan_trials, state, is_first_latency(database, key))
-    return store_latency(database, key, _run_trials(worker))
+def measure(worker: Remote[ModelWorker], state: str, key: LatencyKey, database: Database, is_exact: bool) -> Trials:
+    """Time the result against the original, and profile both as they warm up."""
+    is_first = is_first_latency(database, key)
+    worker.call(ModelWorker.plan_trials, state, is_first)
+    # Other work adds nothing to one thread's CPU time but cache misses, alike for two models with the same weights.
+    trials = _run_trials(worker, may_overlap=is_first and is_exact and key.threads == 1 and not _has_hyperthreads())
+    return store_latency(database, key, trials, worker.call(ModelWorker.profile, medians(trials)))
 
 
 @plain_task
@@ -48,8 +56,16 @@ def publish(worker: Remote[ModelWorker], state: str, info: PublicationInfo, is_s
     return worker.call(ModelWorker.publish, state, info)
 
 
-def _run_trials(worker: Remote[ModelWorker]) -> Trials:
+def _run_trials(worker: Remote[ModelWorker], *, may_overlap: bool = False) -> Trials:
+    """Loading the models never needs the machine alone."""
+    beside_others, alone = (partial(call, ModelWorker.run_trial) for call in (worker.call, worker.call_alone))
     trials = []
     while worker.call(ModelWorker.prepare_trial):
-        trials.append(worker.call_alone(ModelWorker.run_trial))
+        trials.append(repeated_if_in_doubt(beside_others, alone) if may_overlap else alone())
     return trials
+
+
+@cache
+def _has_hyperthreads() -> bool:
+    """A thread takes more CPU time while its sibling is busy."""
+    return psutil.cpu_count(logical=False) != psutil.cpu_count()

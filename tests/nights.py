@@ -60,10 +60,10 @@ def trials(ratio, seed=0, seconds=0.01, noise=0.02, rounds=20):
     return [(samples(seconds), samples(seconds * ratio)) for _ in range(2)]
 
 
-def timed(database, outcome, ratio, *, cpu="Zen", runtime="1.32", seconds=0.01, workload=None):
+def timed(database, outcome, ratio, *, cpu="Zen", runtime="1.32", seconds=0.01, workload=None, profile=None):
     digest = f"{outcome.result_digest} at {ratio}"
     key = LatencyKey(workload or outcome.source_digest, digest, cpu, 1, runtime)
-    store_latency(database, key, trials(ratio, seconds=seconds))
+    store_latency(database, key, trials(ratio, seconds=seconds), profile)
     return replace(outcome, result_digest=digest, latency=key)
 
 

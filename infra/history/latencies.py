@@ -6,7 +6,7 @@ from dataclasses import asdict
 import sqlalchemy as sa
 
 from zoosmith.infra.history.database import reads, writes
-from zoosmith.infra.history.records import LatencyKey, Trials, medians
+from zoosmith.infra.history.records import LatencyKey, StoredProfile, Trials, medians
 from zoosmith.infra.history.schema import latencies, now
 
 
@@ -23,13 +23,15 @@ def is_first_latency(connection: sa.Connection, key: LatencyKey) -> bool:
 
 
 @writes
-def store_latency(connection: sa.Connection, key: LatencyKey, trials: Trials) -> Trials:
+def store_latency(
+    connection: sa.Connection, key: LatencyKey, trials: Trials, profile: StoredProfile | None = None
+) -> Trials:
     """The first measurement stored for a key is kept, and returned."""
     if stored := _stored(connection, key):
         return stored
     before, after = medians(trials)
     row = {"host": socket.gethostname(), "measured_at": now(), "seconds_before": before, "seconds_after": after}
-    connection.execute(latencies.insert(), {**asdict(key), **row, "trials": trials})
+    connection.execute(latencies.insert(), {**asdict(key), **row, "trials": trials, "profile": profile})
     return trials
 
 

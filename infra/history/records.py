@@ -24,6 +24,8 @@ SHARED = ""
 
 Trials = Sequence[tuple[Sequence[float], Sequence[float]]]
 """For each independent trial, the seconds that the original and the result took, round by round."""
+StoredProfile = Mapping[str, Any]
+"""The `inputs`' shapes, and rows of `operators` and `nodes`: a `name`, and `seconds` and `kernels` before and after."""
 SlowerTest = Callable[[Trials, Trials | None], bool]
 """Is a result slower than that of a baseline or, without one, than its original?"""
 

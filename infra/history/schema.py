@@ -126,6 +126,7 @@ latencies = sa.Table(
     _required("seconds_before", sa.Double),
     _required("seconds_after", sa.Double),
     _required("trials", sa.JSON),
+    sa.Column("profile", sa.JSON(none_as_null=True)),
     sa.UniqueConstraint("source_digest", "result_digest", "cpu", "threads", "runtime"),
 )
 

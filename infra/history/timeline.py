@@ -14,7 +14,16 @@ from zoosmith.infra.history.events import is_raising
 from zoosmith.infra.history.filters import Filter, outcomes_among
 from zoosmith.infra.history.holds import is_live
 from zoosmith.infra.history.pass_stats import PassTotal, pass_totals
-from zoosmith.infra.history.records import LIVE_STATES, Check, Kind, NotFound, Publication, Status, TuningTrial
+from zoosmith.infra.history.records import (
+    LIVE_STATES,
+    Check,
+    Kind,
+    NotFound,
+    Publication,
+    Status,
+    StoredProfile,
+    TuningTrial,
+)
 from zoosmith.infra.history.rows import columns_of
 from zoosmith.infra.history.schema import (
     holds,
@@ -76,6 +85,7 @@ class Detail:
     operators_after: dict[str, int]
     checks: list[Check]
     tuning: list[TuningTrial]
+    profile: StoredProfile | None
     options: dict[str, Any]
     prefect_run_id: str | None
     """Of the flow run that computed the result."""
@@ -193,6 +203,7 @@ def model_detail(connection: sa.Connection, model_id: int, run_id: int | None = 
         result.operators_after,
         [Check(*check) for check in connection.execute(checks.order_by(schema.checks.c.position))],
         [TuningTrial(*trial) for trial in connection.execute(trials.order_by(schema.tuning_trials.c.position))],
+        connection.scalar(sa.select(latencies.c.profile).filter_by(id=result.latency_id)),
         result.options,
         result.prefect_run_id or zoo_run,
     )

@@ -1,1 +1,1 @@
-"""`zoosmith profile`: where the time goes, in the original's terms. Import this late: it loads ONNX Runtime."""
+"""Where the time goes, in the original's terms. Import this late: it loads ONNX Runtime."""

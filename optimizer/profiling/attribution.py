@@ -1,22 +1,15 @@
 """Find the model's node behind each of the runtime's kernels."""
 
 import re
-import tempfile
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from onnx import NodeProto
 
-from zoosmith.optimizer.files.skeleton import read_skeleton
-from zoosmith.optimizer.runtime.profiles import Kernel, run_profiled
-from zoosmith.optimizer.runtime.sessions import open_message
-from zoosmith.optimizer.verify.probe import Probe, walk
-from zoosmith.optimizer.verify.running import Feed, Runtime, refusing
+from zoosmith.optimizer.runtime.profiles import Kernel
 
 _CUTS = re.compile(r"[_/]|$")
 _MOST_FUSED = 3
-_WEIGHTS_APART = {"session.optimized_model_external_initializers_file_name": "weights"}
 
 
 class Attributed(NamedTuple):
@@ -25,31 +18,16 @@ class Attributed(NamedTuple):
     """As `Node.known_as` has it. None for what the runtime added, such as a change of layout."""
 
 
-def attributed_kernels(model: Probe, feed: Feed, runtime: Runtime, runs: int) -> list[Attributed]:
-    """Raises a Refusal if the model does not run."""
-    for node in model.nodes:
-        node.name = node.name or next(iter(node.output), "")
-    producers = {name: node for node in model.nodes for name in node.output if name}
-    by_name = producers | {node.name: node for node in model.nodes if node.name}
-    with tempfile.TemporaryDirectory() as scratch, refusing():
-        fused = Path(scratch, "fused.onnx")
-        session = open_message(
-            model.proto.SerializeToString(),
-            model.folder,
-            model.locations,
-            config=_WEIGHTS_APART,
-            optimize=True,
-            threads=runtime.threads,
-            custom_op_libraries=runtime.custom_op_libraries,
-            profile=Path(scratch, "profile"),
-            save_as=fused,
-        )
-        kernels = run_profiled(session, feed, runs)
-        outputs = {node.name: node.output[:] for node in walk(read_skeleton(fused).graph.node)}
-    nodes = (_namesake(each.name, outputs.get(each.name, []), by_name) for each in kernels)
+def attribute(
+    kernels: Sequence[Kernel], nodes: Sequence[NodeProto], outputs: Mapping[str, list[str]]
+) -> list[Attributed]:
+    """`nodes` are the model's, and `outputs` are those of each kernel, by its name."""
+    producers = {name: node for node in nodes for name in node.output if name}
+    by_name = producers | {node.name: node for node in nodes if node.name}
+    namesakes = (_namesake(each.name, outputs.get(each.name, []), by_name) for each in kernels)
     return [
         Attributed(each, _chief(node, each.op, producers).name if node and "Reorder" not in each.op else None)
-        for each, node in zip(kernels, nodes)
+        for each, node in zip(kernels, namesakes)
     ]
 
 

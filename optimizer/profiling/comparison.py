@@ -3,21 +3,23 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
+from typing import Any
 
 from zoosmith.optimizer.algebra.partition import Partition
 from zoosmith.optimizer.errors import ModelError
 from zoosmith.optimizer.options import Options
-from zoosmith.optimizer.profiling.attribution import Attributed, attributed_kernels
+from zoosmith.optimizer.profiling.attribution import Attributed
+from zoosmith.optimizer.profiling.profiler import Profiler, WarmUp
 from zoosmith.optimizer.report.lineage import Lineage
 from zoosmith.optimizer.runtime import latency
 from zoosmith.optimizer.runtime.subject import Subject
 from zoosmith.optimizer.verify import accepted_feeds
 from zoosmith.optimizer.verify.probe import Probe
-from zoosmith.optimizer.verify.running import Refusal, Runtime, refusing
+from zoosmith.optimizer.verify.running import Refusal, refusing
 
-_SECONDS, _RUNS = 1.0, range(3, 21)
+_SECONDS = 1.0
+_WARM_UP = WarmUp(_SECONDS, 3, 20)
 _ADDED = "(added by the runtime)"
 
 
@@ -48,23 +50,37 @@ def compare(subject: Subject, other: Path | None, lineage: Lineage | None, optio
         samples=subject.samples,
         may_enlarge=True,
     )[0]
-    runtime = Runtime(options.threads, subject.checks.custom_op_libraries)
-    runs, models = [], [subject.path, *filter(None, [other])]
-    for model in models:
+    runs, profilers = [], []
+    for model in filter(None, [subject.path, other]):
+        profilers.append(Profiler(Probe(model), feed, options.threads, subject.checks.custom_op_libraries))
         try:
-            runs.append(partial(runtime.open_here(Probe(model), optimize=True).run, None, feed))
             with refusing():
-                runs[-1]()
+                runs.append(profilers[-1].open(_WARM_UP))
         except Refusal as refusal:
             raise ModelError(f"{model} does not run: {refusal}") from None
-    timing = latency.alternate(runs[0], runs[-1], latency.clock_for(options.threads), _SECONDS)
-    seconds = [min(each) for each in timing[: len(models)]]
-    runs.clear()
-    count = min(max(int(_SECONDS / max(seconds)), _RUNS[0]), _RUNS[-1])
-    sides = [attributed_kernels(Probe(model), feed, runtime, count) for model in models]
+    timing = latency.alternate(runs[0], runs[-1], latency.clock_for(options.threads), _SECONDS, is_warm=True)
+    return side_by_side(profilers, feed, [min(each) for each in timing[: len(runs)]], lineage)
+
+
+def side_by_side(
+    profilers: Sequence[Profiler], feed: Mapping[str, Any], seconds: list[float], lineage: Lineage | None
+) -> Profile:
+    sides = [profiler.kernels() for profiler in profilers]
     operators = _rows(sides, [[each.kernel.op for each in side] for side in sides])
     shapes = {name: list(getattr(data, "shape", ())) for name, data in feed.items()}
     return Profile(shapes, seconds, operators, _rows(sides, _node_labels(sides, lineage)))
+
+
+def abridged(rows: Sequence[Row], count: int) -> list[Row]:
+    """The first rows, then one for all others, then the total."""
+    rest = rows[count:]
+    others = [_sum(f"{len(rest):,} other{'s' * (len(rest) > 1)}", rest)] if rest else []
+    return [*rows[:count], *others, _sum("All", rows)] if rows else []
+
+
+def _sum(name: str, rows: Sequence[Row]) -> Row:
+    seconds, kernels = zip(*(row.seconds for row in rows)), zip(*(row.kernels for row in rows))
+    return Row(name, list(map(sum, seconds)), list(map(sum, kernels)))
 
 
 def _node_labels(sides: Sequence[Sequence[Attributed]], lineage: Lineage | None) -> list[list[str]]:

@@ -17,6 +17,9 @@ from typing import Any, NamedTuple
 
 Timing = tuple[Sequence[float], Sequence[float]]
 """The seconds that the reference and the candidate took, round by round."""
+Runner = Callable[[], object]
+Opener = Callable[[], Runner]
+"""Opens a fresh session and warms it up, since the first run allocates."""
 
 
 class Margin(NamedTuple):
@@ -41,7 +44,12 @@ _DECISIVE_LEAD, _AGREEMENT = 3, 0.04
 def measure(
     reference: Path, candidate: Path, feeds: Mapping[str, Any], *, threads: int = 1, is_first: bool = False
 ) -> list[Timing]:
-    return list(map(call, prepared_trials(reference, candidate, feeds, threads, (), is_first=is_first)))
+    openers = (opener(model, feeds, threads, ()) for model in (reference, candidate))
+
+    def take(trial: Callable[[], Timing]) -> Timing:
+        return repeated_if_in_doubt(trial, trial) if is_first else trial()
+
+    return list(map(take, prepared_trials(*openers, threads=threads, is_first=is_first)))
 
 
 def trials(
@@ -52,29 +60,37 @@ def trials(
     custom_op_libraries: Sequence[Path],
     seconds: float,
 ) -> Iterator[Timing]:
-    return map(call, prepared_trials(reference, candidate, feeds, threads, custom_op_libraries, seconds))
+    openers = (opener(model, feeds, threads, custom_op_libraries) for model in (reference, candidate))
+    return map(call, prepared_trials(*openers, threads=threads, seconds=seconds))
+
+
+def opener(model: Path, feeds: Mapping[str, Any], threads: int, custom_op_libraries: Sequence[Path | str]) -> Opener:
+    """With the runtime's own optimizations on, as they are for users."""
+    from zoosmith.optimizer.runtime.sessions import open_session
+
+    def open_() -> Runner:
+        session = open_session(model, optimize=True, threads=threads, custom_op_libraries=custom_op_libraries)
+        session.run(None, feeds)
+        return partial(session.run, None, feeds)
+
+    return open_
 
 
 def prepared_trials(
-    reference: Path,
-    candidate: Path,
-    feeds: Mapping[str, Any],
-    threads: int,
-    custom_op_libraries: Sequence[Path],
-    seconds: float = _SECONDS_A_TRIAL,
-    *,
-    is_first: bool = False,
+    reference: Opener, candidate: Opener, *, threads: int, seconds: float = _SECONDS_A_TRIAL, is_first: bool = False
 ) -> Iterator[Callable[[], Timing]]:
-    """Two, each with fresh sessions that have the runtime's own optimizations on, as they are for users."""
-    from zoosmith.optimizer.runtime.sessions import open_session
+    """Two, each with fresh sessions."""
+    trial = partial(alternate, clock=clock_for(threads), seconds=seconds, is_first=is_first, is_warm=True)
+    yield partial(trial, reference=reference(), candidate=candidate())
+    yield partial(trial, candidate=candidate(), reference=reference(), is_swapped=True)
 
-    def runner(model: Path) -> Callable[[], object]:
-        session = open_session(model, optimize=True, threads=threads, custom_op_libraries=custom_op_libraries)
-        return partial(session.run, None, feeds)
 
-    trial = partial(alternate, clock=clock_for(threads), seconds=seconds, is_first=is_first)
-    yield partial(trial, reference=runner(reference), candidate=runner(candidate))
-    yield partial(trial, candidate=runner(candidate), reference=runner(reference), is_swapped=True)
+def repeated_if_in_doubt(beside_others: Callable[[], Timing], alone: Callable[[], Timing]) -> Timing:
+    """Rounds beside other work stand only if they agree that nothing is slower, so every alarm is measured alone."""
+    trial = beside_others()
+    ratios = _ratios(trial)
+    is_clear = _rules_out_slowdown(ratios) or (_is_precise(ratios) and median(ratios) <= ALARM_MARGIN.ratio)
+    return trial if is_clear else alone()
 
 
 def clock_for(threads: int) -> Callable[[], int]:
@@ -83,13 +99,14 @@ def clock_for(threads: int) -> Callable[[], int]:
 
 
 def alternate(
-    reference: Callable[[], object],
-    candidate: Callable[[], object],
+    reference: Runner,
+    candidate: Runner,
     clock: Callable[[], int],
     seconds: float = _SECONDS_A_TRIAL,
     *,
     is_first: bool = False,
     is_swapped: bool = False,
+    is_warm: bool = False,
 ) -> Timing:
     """Each always follows the other, so both find the CPU's caches equally cold. `clock` counts nanoseconds.
 
@@ -98,7 +115,7 @@ def alternate(
     """
     trial: tuple[list[float], list[float]] = [], []
     turns = list(zip((reference, candidate), trial))[:: -1 if is_swapped else 1]
-    for run, _ in turns:  # the first run allocates
+    for run, _ in () if is_warm else turns:
         run()
     begun = clock()
     for rounds in range(1, _MOST_ROUNDS + 1):

@@ -27,13 +27,13 @@ def profile(
     with tempfile.TemporaryDirectory() as scratch:
         prefix = Path(scratch, "profile")
         session = open_session(model, optimize=True, threads=threads, custom_op_libraries=libraries, profile=prefix)
-        return run_profiled(session, feed, runs)
+        for _ in range(runs):
+            session.run(None, feed)
+        return end_profiling(session)
 
 
-def run_profiled(session: Session, feed: Mapping[str, Any], runs: int) -> list[Kernel]:
+def end_profiling(session: Session) -> list[Kernel]:
     """Each node has the time of its quickest run, since other programs only ever add to it."""
-    for _ in range(runs):
-        session.run(None, feed)
     events = json.loads(Path(session.end_profiling()).read_text(errors="replace"), strict=False)
     times = defaultdict[tuple[str, str], list[int]](list)
     current = Counter[tuple[str, str]]()  # a node in a loop runs many times

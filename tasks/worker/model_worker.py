@@ -1,22 +1,14 @@
-"""One model's live graph, held from one task to the next."""
+"""What each of a model's tasks does in its child process."""
 
-import os
-import shutil
-from collections.abc import Mapping
-from functools import cached_property
-from itertools import islice
-from pathlib import Path
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from zoosmith.infra.cache import Lease
-from zoosmith.infra.history.records import Figures, ResultComparison, Side
+from zoosmith.infra.history.records import Figures, ResultComparison, Side, StoredProfile
 from zoosmith.optimizer.driver.pipeline import Pipeline, run_pass
 from zoosmith.optimizer.errors import UNCOMPUTABLE_WEIGHT, RuleError
 from zoosmith.optimizer.files import snapshot
-from zoosmith.optimizer.files.reading import load
-from zoosmith.optimizer.files.sample_files import NamedSamples
-from zoosmith.optimizer.files.writing import ModelFiles, save
-from zoosmith.optimizer.ir import Model
 from zoosmith.optimizer.options import Options
 from zoosmith.optimizer.report.document import Report, build_report, describe
 from zoosmith.optimizer.report.fidelity import Quantization
@@ -24,12 +16,12 @@ from zoosmith.optimizer.report.outcome import Outcome, Tuning, Verdict
 from zoosmith.optimizer.report.plans import Calibrations, Proposal
 from zoosmith.optimizer.rewrite.passes import Pass
 from zoosmith.optimizer.runtime import latency
-from zoosmith.optimizer.runtime.subject import Subject
 from zoosmith.tasks.destination.results import PublicationInfo
 from zoosmith.tasks.fingerprint import Code, installed_code
 from zoosmith.tasks.worker import comparing, fetching
 from zoosmith.tasks.worker.decisions import CachedDecisions
 from zoosmith.tasks.worker.publishing import Publisher
+from zoosmith.tasks.worker.workspace import Workspace
 from zoosmith.tasks.zoo.job import FetchedModel, Job, PassResult, Published, SavedModel
 
 if TYPE_CHECKING:
@@ -37,18 +29,18 @@ if TYPE_CHECKING:
 
 
 class ModelWorker:
-    """A state of the model is the source's digest or a snapshot's. Any can be asked for; the last is at hand."""
+    """`fetch` comes first. A state of the model is as the `Workspace` has it."""
 
-    _source: FetchedModel
+    _workspace: Workspace
     _report: Report
+    _trial: Callable[[], latency.Timing] | None
 
     def __init__(self, job: Job, lease: Lease) -> None:
         self._job = job
         self._lease = lease
         self._code = installed_code().with_plugins(job.options.plugins)
         self._passes = Pipeline.of(job.options.plugins).passes
-        self._live: dict[str, Model] = {}
-        self._saved: dict[str, ModelFiles] = {}
+        self._verified_inputs: Sequence[str] = ()
 
     def code(self) -> Code:
         return self._code
@@ -57,43 +49,43 @@ class ModelWorker:
         return self._lease.added_bytes
 
     def fetch(self) -> FetchedModel:
-        self._source = fetching.fetch(self._job, self._lease)
+        self._workspace = Workspace(self._job, fetching.fetch(self._job, self._lease), self._lease)
         vars(self).pop("_quantizer", None)  # the source may have been replaced
-        return self._source
+        return self._workspace.source
 
     def run_pass(self, state: str, name: str, options: Options) -> PassResult:
         return self._run(state, self._passes[name], options)
 
     def _run(self, state: str, pass_: Pass, options: Options) -> PassResult:
-        model = self._take(state)
+        model = self._workspace.take(state)
         stats = run_pass(model, pass_, options)
-        if stats.changed or state == self._source.digest:
+        if stats.changed or state == self._workspace.source.digest:
             try:
                 state = snapshot.store(model, self._lease)
             except UNCOMPUTABLE_WEIGHT as error:
                 raise RuleError(pass_.name, f"{type(error).__name__}: {error}") from error
-        self._live = {state: model}
+        self._workspace.keep(state, model)
         return PassResult(state, stats)
 
     def reproduce(self, state: str, name: str, rule: str, options: Options) -> str:
         """Look for a small model on which a rule goes wrong too."""
         from zoosmith.optimizer.driver.reproducer import reproduce
 
-        return reproduce(self._take(state), self._passes[name], rule, options)
+        return reproduce(self._workspace.take(state), self._passes[name], rule, options)
 
     def tune(self) -> tuple[Tuning, bool]:
         """Also whether the decision came from the cache."""
         from zoosmith.optimizer.tuning import tune
 
         decisions = self._decisions()
-        return tune(self._subject(), self._job.options, decisions), not decisions.has_new
+        return tune(self._workspace.subject, self._job.options, decisions), not decisions.has_new
 
     def require_samples(self) -> None:
         """Before any time is spent on a model that has too few."""
         from zoosmith.optimizer.fidelity.sample_sets import SampleSets
         from zoosmith.optimizer.quantize.split import LEAST_SETS
 
-        SampleSets.of(self._subject(), self._job.options, LEAST_SETS)
+        SampleSets.of(self._workspace.subject, self._job.options, LEAST_SETS)
 
     def calibrate(self, options: Options, tuning: Tuning | None) -> Calibrations:
         """Measure the time and the harm of each layer at each precision."""
@@ -109,26 +101,26 @@ class ModelWorker:
 
     def gate(self, state: str, options: Options, proposal: Proposal, attempt: int) -> Quantization:
         """Measure the result's fidelity on the samples that were kept aside."""
-        return self._quantizer.gate(options, proposal, attempt, self._files(state).model)
+        return self._quantizer.gate(options, proposal, attempt, self._workspace.files(state).model)
 
     def save(self, state: str) -> SavedModel:
         """Write the model out. Only its digest and size are cached, since the files can be written again."""
-        files = self._files(state)
+        files = self._workspace.files(state)
         return SavedModel(files.digest, files.size)
 
     def verify(self, state: str, threads: int) -> Verdict:
         """Check that the result computes the same as the original."""
         from zoosmith.optimizer.verify import verify
 
-        models = self._lease.path(self._source.model), self._files(state).model
-        return verify(*models, self._job.checks, threads=threads, keeps_names=True, **self._inputs())
+        models = self._workspace.subject.path, self._workspace.files(state).model
+        return verify(*models, self._job.checks, threads=threads, keeps_names=True, **self._workspace.inputs)
 
     def write_report(self, state: str, outcome: Outcome, result_bytes: int) -> tuple[Figures, Figures, list[str]]:
         """Returns the model before and after, and the warnings."""
-        description = describe(self._model(state))
-        options, source_bytes = self._job.options, self._source.bytes
+        description = describe(self._workspace.model(state))
+        options, source_bytes = self._job.options, self._workspace.source.bytes
         report = build_report(description, outcome, options, source_bytes=source_bytes, result_bytes=result_bytes)
-        self._report = report
+        self._report, self._verified_inputs = report, outcome.verdict.inputs if outcome.verdict else ()
         before, after = (
             Figures(s["nodes"], s["file_bytes"], s["operators"]) for s in (report["before"], report["after"])
         )
@@ -136,109 +128,77 @@ class ModelWorker:
 
     def compare(self, state: str, new: Side) -> tuple[ResultComparison | None, bool]:
         """With the published result. Also whether the two are now ready to be timed."""
-        job, folder = self._job, self._new_folder("published")
-        comparison, published = comparing.compare(job, self._source, self._files(state), new, folder)
+        job, folder = self._job, self._workspace.new_folder("published")
+        comparison, published = comparing.compare(
+            job, self._workspace.source, self._workspace.files(state), new, folder
+        )
         if not (published and job.config.verify and job.config.measure_latency):
             return comparison, False
-        feeds = self._feeds()
-        self._plan_trials(published, state, feeds, is_first=False)
-        return comparison, comparing.can_run(published, feeds, job.config.custom_op_libraries)
+        feed, threads, libraries = self._feed(), job.options.threads, job.config.custom_op_libraries
+        openers = (
+            latency.opener(each, feed, threads, libraries) for each in (published, self._workspace.files(state).model)
+        )
+        self._trials = latency.prepared_trials(*openers, threads=threads)
+        return comparison, comparing.can_run(published, feed, libraries)
 
     def plan_trials(self, state: str, is_first: bool) -> None:
         """Against the original."""
-        self._plan_trials(self._original().model, state, self._feeds(), is_first)
+        from zoosmith.optimizer.verify.probe import Probe
+        from zoosmith.tasks.worker.timing import TimedModel, stored_profile
+
+        job, subject, feed = self._job, self._workspace.subject, self._feed()
+        probes = Probe(subject.path, subject.data_files), Probe(self._workspace.files(state).model)
+        models = [TimedModel(each, feed, job.options.threads, job.config.custom_op_libraries) for each in probes]
+        openers = (model.open for model in models)
+        self._trials = latency.prepared_trials(*openers, threads=job.options.threads, is_first=is_first)
+        self._profile = partial(stored_profile, models, feed, self._report["provenance"])
 
     def prepare_trial(self) -> bool:
         """Whether there is another."""
-        self._prepared = list(islice(self._trials, 1))
-        return bool(self._prepared)
+        self._trial = None  # so that only two sessions are open at once
+        self._trial = next(self._trials, None)
+        return self._trial is not None
 
     def run_trial(self) -> latency.Timing:
-        return self._prepared.pop()()
+        assert self._trial is not None
+        return self._trial()
+
+    def profile(self, seconds: tuple[float, float]) -> StoredProfile | None:
+        """Of the original and the result, as they warmed up for their trials."""
+        return self._profile(seconds)
 
     def publish(self, state: str, info: PublicationInfo) -> Published:
-        return Publisher(self._job, self._source, self._lease).publish(self._files(state), self._report, info)
+        return Publisher(self._job, self._workspace.source, self._lease).publish(
+            self._workspace.files(state), self._report, info
+        )
 
     def publish_stand_in(self, state: str, info: PublicationInfo, reason: str) -> Published:
         """The last good result of this very source stays. Without one, the original is published."""
-        publisher, report = Publisher(self._job, self._source, self._lease), {"status": "original", "reason": reason}
+        publisher, report = (
+            Publisher(self._job, self._workspace.source, self._lease),
+            {"status": "original", "reason": reason},
+        )
         exact = info.model_copy(update={"fidelity": None})
-        return publisher.last_good(self._files(state).digest) or publisher.publish(self._original(), report, exact)
+        return publisher.last_good(self._workspace.files(state).digest) or publisher.publish(
+            self._workspace.original_files(), report, exact
+        )
 
     @cached_property
     def _quantizer(self) -> "Quantizer":
         from zoosmith.optimizer.quantize import Quantizer
 
-        return Quantizer(self._subject(), self._job.options, self._new_folder("quantizer"), self._decisions())
-
-    def _subject(self) -> Subject:
-        files = self._samples(), self._paths(self._source.data_files)
-        return Subject(self._lease.path(self._source.model), self._job.checks, *files)
+        return Quantizer(
+            self._workspace.subject, self._job.options, self._workspace.new_folder("quantizer"), self._decisions()
+        )
 
     def _decisions(self) -> CachedDecisions:
         return CachedDecisions(self._lease.cache, self._job.options.plugins)
 
-    def _plan_trials(self, reference: Path, state: str, feeds: Mapping[str, Any], is_first: bool) -> None:
-        job, models = self._job, (reference, self._files(state).model)
-        libraries = list(map(Path, job.config.custom_op_libraries))
-        self._trials = latency.prepared_trials(*models, feeds, job.options.threads, libraries, is_first=is_first)
-
-    def _feeds(self) -> Mapping[str, Any]:
+    def _feed(self) -> Mapping[str, Any]:
         """To time with, as the tuner does: a sample or, without one, inputs of a typical size."""
         from zoosmith.optimizer.verify import accepted_feeds
+        from zoosmith.tasks.worker.timing import verified_sample
 
-        original = self._lease.path(self._source.model)
-        return accepted_feeds(original, self._job.checks, **self._inputs(), may_enlarge=True)[0]
-
-    def _take(self, state: str) -> Model:
-        """For work that changes the model, and may fail halfway."""
-        self._model(state)
-        return self._live.pop(state)
-
-    def _model(self, state: str) -> Model:
-        if state not in self._live:
-            self._live.clear()
-            self._live[state] = self._load() if state == self._source.digest else snapshot.restore(state, self._lease)
-        return self._live[state]
-
-    def _load(self) -> Model:
-        return load(self._lease.path(self._source.model), self._paths(self._source.data_files))
-
-    def _files(self, state: str) -> ModelFiles:
-        if state not in self._saved:
-            self._saved.clear()
-            self._saved[state] = self._write(self._model(state), "result")
-        return self._saved[state]
-
-    def _original(self) -> ModelFiles:
-        """Its external data, if any, in one file that is named by its content, like a result's."""
-        if self._source.data_files:
-            return self._write(self._load(), "original")
-        return ModelFiles(self._source.model, [], self._lease.path(self._source.model))
-
-    def _write(self, model: Model, folder_name: str) -> ModelFiles:
-        path = self._new_folder(folder_name) / self._job.file_name
-        return save(model, path, has_fixed_data_name=self._job.has_fixed_data_name)
-
-    def _new_folder(self, name: str) -> Path:
-        shutil.rmtree(folder := self._lease.scratch / name, ignore_errors=True)
-        folder.mkdir()
-        return folder
-
-    def _inputs(self) -> dict[str, Any]:
-        """What it takes to run the original, whose files do not lie beside it."""
-        return {
-            "input_shapes": self._job.options.input_shapes,
-            "equal_dims": self._job.options.equal_dims,
-            "samples": self._samples(),
-            "data_files": self._paths(self._source.data_files),
-        }
-
-    def _samples(self) -> dict[str, Path]:
-        """Of one that was not fetched, only the name is used."""
-        digests = self._source.samples
-        files = {name: self._lease.path(digest) if digest else Path(os.devnull) for name, digest in digests.items()}
-        return NamedSamples(files) if self._job.config.samples else files
-
-    def _paths(self, digests: dict[str, str]) -> dict[str, Path]:
-        return {name: self._lease.path(digest) for name, digest in digests.items()}
+        subject = self._workspace.subject
+        sample = verified_sample(subject, self._verified_inputs)
+        return sample or accepted_feeds(subject.path, subject.checks, **self._workspace.inputs, may_enlarge=True)[0]

@@ -1,13 +1,22 @@
 import itertools
 import random
 import time
+from functools import partial
 
 import numpy as np
 import onnx
 import pytest
 
 from tests.models import parse
-from zoosmith.optimizer.runtime.latency import alternate, cpu_name, is_slower, measure, rank_sum_test, signed_rank_test
+from zoosmith.optimizer.runtime.latency import (
+    alternate,
+    cpu_name,
+    is_slower,
+    measure,
+    rank_sum_test,
+    repeated_if_in_doubt,
+    signed_rank_test,
+)
 
 
 def simulated(ratio, seed, seconds=0.01, is_first=False):
@@ -24,7 +33,11 @@ def simulated(ratio, seed, seconds=0.01, is_first=False):
 
         return run
 
-    return [alternate(session(seconds), session(seconds * ratio), lambda: now[0], is_first=is_first) for _ in range(2)]
+    def trial():
+        take = partial(alternate, session(seconds), session(seconds * ratio), lambda: now[0], is_first=is_first)
+        return repeated_if_in_doubt(take, take) if is_first else take()
+
+    return [trial(), trial()]
 
 
 @pytest.fixture(scope="module")
@@ -58,6 +71,14 @@ def test_a_first_measurement_is_short_unless_there_is_doubt():
 def test_a_first_measurement_is_as_sure():
     assert not any(is_slower(simulated(1, seed, is_first=True)) for seed in range(100))
     assert sum(is_slower(simulated(1.15, seed, is_first=True)) for seed in range(100)) >= 90
+
+
+@pytest.mark.parametrize(
+    ("ratios", "stands"), [([0.8] * 3, True), ([1.04] * 12, True), ([1.06] * 12, False), ([0.7, 0.8, 0.9] * 4, False)]
+)
+def test_rounds_beside_other_work_stand_only_if_they_agree_that_nothing_is_slower(ratios, stands):
+    beside_others, alone = ([1.0] * len(ratios), ratios), ([1.0], [1.0])
+    assert repeated_if_in_doubt(lambda: beside_others, lambda: alone) is (beside_others if stands else alone)
 
 
 def test_each_condition_is_needed():

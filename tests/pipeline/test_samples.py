@@ -112,7 +112,7 @@ def test_a_model_is_timed_at_a_typical_size_until_it_gets_a_sample(site, prefect
     job = Job(source=str(site.zoo), destination="out", source_name="m.onnx", samples=[], config=ModelConfig())
     with Lease.on(Cache(site.home / "cache")) as lease:
         (worker := ModelWorker(job, lease)).fetch()
-        assert worker._feeds()["x"].shape[2:] == (256, 256)
+        assert worker._feed()["x"].shape[2:] == (256, 256)
 
     site.run(measure_latency=True)
     (site.zoo / "test_data_set_0").mkdir()

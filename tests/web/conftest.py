@@ -24,6 +24,15 @@ def eventful(database):
         optimized("once.onnx", publication="withheld"),
         optimized("unchecked.onnx", status="unverified", checks=[], passes=[]),
     ]
+    rows = [{"name": name, "seconds": [0.004, 0.003], "kernels": [5, 2]} for name in (MARKUP, "All")]
+    profile = {"inputs": {MARKUP: [1, 3]}, "operators": rows, "nodes": rows}
     regressed = timed(database, optimized(fuse=15), 0.7, cpu="another")
-    night(database, regressed, timed(database, marked_up, 0.9, cpu=MARKUP), *others, edited=["fuse"], zoo=MARKUP)
+    night(
+        database,
+        regressed,
+        timed(database, marked_up, 0.9, cpu=MARKUP, profile=profile),
+        *others,
+        edited=["fuse"],
+        zoo=MARKUP,
+    )
     return database

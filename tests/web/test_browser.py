@@ -81,6 +81,17 @@ def test_from_the_front_page_to_an_acknowledged_regression(page, eventful, compl
     assert ("nodes", "acknowledged") in states(eventful)
 
 
+def test_a_models_page_shows_its_profile_as_text(page, complaints):
+    page.goto("/models/2")
+    expect(page.locator("#profile h2")).to_have_text(["Time by operator", "Time by node"])
+    for table in page.locator("#profile table").all():
+        expect(table.locator("tr").nth(1).locator("td")).to_have_text([MARKUP, "5 → 2", "4.0 ms", "3.0 ms", ""])
+    expect(page.locator("#profile p")).to_contain_text(f"{MARKUP} [1, 3]")
+
+    page.goto("/models/1")
+    expect(page.locator("#profile")).to_have_count(0)
+
+
 def test_enter_adds_a_note_and_a_decision_is_told_and_taken_back(page, eventful, complaints):
     (found,) = find_regressions(eventful, Filter(kinds=["nodes"]))
     decide(eventful, [found.id], "acknowledged", "on it")

@@ -29,6 +29,7 @@ def profile(model: Path, other: Path | None, top: int, as_json: bool, **options:
     result, is shown beside it. The input is MODEL's first sample, or else a generated one.
     """
     from zoosmith.api.profiling import profile_models
+    from zoosmith.optimizer.profiling.comparison import abridged
 
     with outside_errors(), progress() as show:
         show("profiling")
@@ -36,9 +37,9 @@ def profile(model: Path, other: Path | None, top: int, as_json: bool, **options:
     if as_json:
         print_json(asdict(found))
         return
-    _print_rows("Operator", found.operators, top)
+    _print_rows("Operator", abridged(found.operators, top))
     say()
-    _print_rows("Node", found.nodes, top)
+    _print_rows("Node", abridged(found.nodes, top))
     first, *second = found.seconds
     beside = "".join(f" before and {units.duration(each)} after, {first / each:.2f}x as fast" for each in second)
     inputs = ", ".join(f"{name} {shape}" for name, shape in list(found.inputs.items())[:3])
@@ -47,12 +48,11 @@ def profile(model: Path, other: Path | None, top: int, as_json: bool, **options:
     say(f"A run takes {units.duration(first)}{beside}, on {inputs or 'no inputs'}{more}.")
 
 
-def _print_rows(title: str, rows: Sequence["Row"], top: int) -> None:
-    def cells(name: str, group: Sequence["Row"]) -> list[str]:
-        kernels, seconds = (map(sum, zip(*(getattr(row, key) for row in group))) for key in ("kernels", "seconds"))
-        return [name, *(cell for pair in zip(kernels, seconds) for cell in (f"{pair[0]:,}", units.duration(pair[1])))]
+def _print_rows(title: str, rows: Sequence["Row"]) -> None:
+    def cells(row: "Row") -> list[str]:
+        pairs = ((f"{kernels:,}", units.duration(seconds)) for kernels, seconds in zip(row.kernels, row.seconds))
+        return [row.name, *(cell for pair in pairs for cell in pair)]
 
     if rows:
         columns = ("Kernels", "Time") if len(rows[0].seconds) == 1 else ("Kernels", "Before", "Kernels", "After")
-        rest = [cells(f"{len(rows) - top:,} others", rows[top:])] if rows[top:] else []
-        print_table((title, *columns), [*(cells(row.name, [row]) for row in rows[:top]), *rest, cells("All", rows)])
+        print_table((title, *columns), list(map(cells, rows)))

@@ -1,4 +1,4 @@
-"""Trials, holds, comparisons, variants, fidelity, archived zoos, regressions' events and counts of deliveries.
+"""Trials, holds, comparisons, variants, fidelity, profiles, archived zoos, regressions' events and delivery counts.
 
 Baselines no longer depend on a run's options, and runs have fingerprints of rules.
 """
@@ -53,6 +53,7 @@ def upgrade() -> None:
     op.add_column("runs", sa.Column("planned_models", sa.Integer()))
     op.add_column("runs", sa.Column("latency_before", sa.Double()))
     op.add_column("runs", sa.Column("latency_after", sa.Double()))
+    op.add_column("latencies", sa.Column("profile", sa.JSON()))
     op.add_column("models", sa.Column("variant", sa.Text()))
     op.add_column("models", sa.Column("variant_of", sa.Text()))
     op.add_column("results", sa.Column("fidelity", sa.Double()))

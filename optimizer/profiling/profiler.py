@@ -1,0 +1,67 @@
+"""Open a model's sessions with the runtime's profiler on for their warm-up runs, and off for all later ones."""
+
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from zoosmith.optimizer.files.skeleton import read_skeleton
+from zoosmith.optimizer.profiling.attribution import Attributed, attribute
+from zoosmith.optimizer.runtime.latency import Runner
+from zoosmith.optimizer.runtime.profiles import Kernel, end_profiling
+from zoosmith.optimizer.runtime.sessions import open_message
+from zoosmith.optimizer.verify.probe import Probe, walk
+
+# The runtime saves its fused graph with the weights that it changed, and a message holds 2 GB. Apart, it saves all.
+_APART_FROM_BYTES = 1 << 30
+_WEIGHTS_APART = {"session.optimized_model_external_initializers_file_name": "weights"}
+
+
+class WarmUp(NamedTuple):
+    """As many runs as fit into the seconds, within these limits."""
+
+    seconds: float
+    least_runs: int
+    most_runs: int
+
+
+class Profiler:
+    def __init__(self, model: Probe, feed: Mapping[str, Any], threads: int, libraries: Sequence[str]) -> None:
+        for node in model.nodes:
+            node.name = node.name or next(iter(node.output), "")
+        self._model, self._feed, self._threads, self._libraries = model, feed, threads, libraries
+        self._quickest: dict[tuple[str, str], Kernel] = {}
+        self._outputs: dict[str, list[str]] = {}
+
+    def open(self, warm_up: WarmUp) -> Runner:
+        """A fresh session. Its profile is merged with those of earlier ones."""
+        model = self._model
+        with tempfile.TemporaryDirectory() as scratch:
+            fused = None if self._outputs else Path(scratch, "fused.onnx")
+            session = open_message(
+                model.proto.SerializeToString(),
+                model.folder,
+                model.locations,
+                config=_WEIGHTS_APART if model.file_bytes >= _APART_FROM_BYTES else {},
+                optimize=True,
+                threads=self._threads,
+                custom_op_libraries=self._libraries,
+                profile=Path(scratch, "profile"),
+                save_as=fused,
+            )
+            deadline = time.perf_counter() + warm_up.seconds
+            for runs in range(1, warm_up.most_runs + 1):
+                session.run(None, self._feed)
+                if runs >= warm_up.least_runs and time.perf_counter() > deadline:
+                    break
+            for kernel in end_profiling(session):
+                key = kernel.name, kernel.op
+                self._quickest[key] = min(kernel, self._quickest.get(key, kernel), key=lambda each: each.seconds)
+            if fused:
+                self._outputs = {node.name: node.output[:] for node in walk(read_skeleton(fused).graph.node)}
+        return partial(session.run, None, self._feed)
+
+    def kernels(self) -> list[Attributed]:
+        return attribute(list(self._quickest.values()), self._model.nodes, self._outputs)

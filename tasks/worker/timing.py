@@ -1,0 +1,88 @@
+"""What a result is timed on, and the sessions that are timed. Import this late: it loads ONNX Runtime."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict, replace
+from functools import partial
+from operator import mul
+from typing import Any
+
+from zoosmith.infra.history.records import StoredProfile
+from zoosmith.optimizer.profiling.comparison import Row, abridged, side_by_side
+from zoosmith.optimizer.profiling.profiler import Profiler, WarmUp
+from zoosmith.optimizer.report.lineage import Lineage
+from zoosmith.optimizer.runtime.latency import Runner
+from zoosmith.optimizer.runtime.sessions import open_message
+from zoosmith.optimizer.runtime.subject import Subject
+from zoosmith.optimizer.verify.cases import Case
+from zoosmith.optimizer.verify.interface import inputs_of
+from zoosmith.optimizer.verify.probe import Probe
+from zoosmith.optimizer.verify.running import Refusal, refusing
+from zoosmith.optimizer.verify.samples import SampleReader
+
+_WARM_UP = WarmUp(0.02, 1, 3)
+_STORED_ROWS = 12
+
+# The profiler keeps a kilobyte for each kernel that runs, and a loop's have no bound.
+_MOST_NODES = 50_000
+_LOOPS = ("Loop", "Scan", "SequenceMap")
+
+
+def verified_sample(subject: Subject, verified_inputs: Sequence[str]) -> Mapping[str, Any] | None:
+    """The first sample, if verification ran it as it is. That saves the session that would find an accepted input."""
+    if subject.samples:
+        inputs = inputs_of(Probe(subject.path, subject.data_files).proto)
+        for name, feed in SampleReader(subject.samples, inputs, len(subject.samples), most_used=1):
+            if str(Case(name, feed, {})) in verified_inputs:
+                return feed
+    return None
+
+
+class TimedModel:
+    """Its sessions are profiled as they warm up. A model that cannot be profiled is timed all the same."""
+
+    def __init__(self, model: Probe, feed: Mapping[str, Any], threads: int, libraries: Sequence[str]) -> None:
+        self._feed = feed
+        self._open_plainly = partial(  # with the message as it is, before the profiler names its nodes
+            open_message,
+            model.proto.SerializeToString(),
+            model.folder,
+            model.locations,
+            config={},
+            optimize=True,
+            threads=threads,
+            custom_op_libraries=libraries,
+        )
+        is_cheap = len(model.nodes) <= _MOST_NODES and not any(node.op_type in _LOOPS for node in model.nodes)
+        self.profiler = Profiler(model, feed, threads, libraries) if is_cheap else None
+
+    def open(self) -> Runner:
+        if self.profiler:
+            with suppress(Refusal), refusing():
+                return self.profiler.open(_WARM_UP)
+            self.profiler = None
+        run = partial(self._open_plainly().run, None, self._feed)
+        run()
+        return run
+
+
+def stored_profile(
+    models: Sequence[TimedModel], feed: Mapping[str, Any], lineage: Lineage, seconds: Sequence[float]
+) -> StoredProfile | None:
+    """The profiler reads the wall clock, so it gives only each kernel's share of the `seconds` that were measured."""
+    profilers = [model.profiler for model in models if model.profiler]
+    if len(profilers) < len(models):
+        return None
+    profile = side_by_side(profilers, feed, list(seconds), lineage)
+    return {
+        "inputs": profile.inputs,
+        "operators": _stored_rows(profile.operators, seconds),
+        "nodes": _stored_rows(profile.nodes, seconds),
+    }
+
+
+def _stored_rows(rows: Sequence[Row], seconds: Sequence[float]) -> list[dict[str, Any]]:
+    totals = map(sum, zip(*(row.seconds for row in rows)))
+    scales = [measured / total if total else 0 for measured, total in zip(seconds, totals)]
+    scaled = (replace(row, seconds=list(map(mul, row.seconds, scales))) for row in rows)
+    return list(map(asdict, abridged(sorted(scaled, key=lambda row: -max(row.seconds)), _STORED_ROWS)))
