@@ -85,7 +85,7 @@ def test_a_models_page_shows_its_profile_as_text(page, complaints):
     page.goto("/models/2")
     expect(page.locator("#profile h2")).to_have_text(["Time by operator", "Time by node"])
     for table in page.locator("#profile table").all():
-        expect(table.locator("tr").nth(1).locator("td")).to_have_text([MARKUP, "5 → 2", "4.0 ms", "3.0 ms", ""])
+        expect(table.locator("tr").nth(1).locator("td")).to_have_text([MARKUP, "5 → 2", "4 ms", "3 ms", ""])
     expect(page.locator("#profile p")).to_contain_text(f"{MARKUP} [1, 3]")
 
     page.goto("/models/1")
