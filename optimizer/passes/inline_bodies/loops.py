@@ -57,4 +57,5 @@ def _unrolled(build: Builder, loop: Node, trips: int) -> list[Value | None]:
         _, *results = copy_body(build, body, dict(zip(body.inputs, (*state, *carried))))
         carried, row = results[: len(carried)], results[len(carried) :]
         rows.append([build.Unsqueeze(value, axes=[0]) for value in row])
-    return [*carried, *(build.Concat(*column, axis=0) for column in zip(*rows))]
+    # A replacement inherits the Loop's unknown sizes. Removing these Identities brings back the copies' own.
+    return [*map(build.Identity, carried), *(build.Concat(*column, axis=0) for column in zip(*rows))]
