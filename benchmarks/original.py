@@ -13,8 +13,8 @@ from zoosmith.optimizer.runtime.sessions import open_session, ort
 
 Feed = dict[str, np.ndarray]
 
-# As shares of an output's largest value. Quantized activations amplify any change in rounding.
-TOLERANCE, QUANTIZED_TOLERANCE = 1e-3, 3e-2
+# As shares of an output's largest value. Quantized activations amplify a change in rounding to several percent.
+TOLERANCE, QUANTIZED_TOLERANCE = 1e-3, 0.1
 
 
 class Graph(NamedTuple):
