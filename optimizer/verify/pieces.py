@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from onnx import helper
 
-from zoosmith.optimizer.ir import dtypes
+from zoosmith.optimizer.ir import Array, dtypes
 from zoosmith.optimizer.verify.agreement import Agreement, Conclusion, Findings
 from zoosmith.optimizer.verify.branches import BranchKey, with_branches_inlined
 from zoosmith.optimizer.verify.cases import Case
@@ -59,28 +59,32 @@ class _Pieces:
             expected = run(self._before, feed, case.allowed_seconds)
             values = ((name, expected[INNER + name].get("")) for name in self._names)
             held = {_HELD + name: data for name, data in values if data is not None and data.dtype.kind == "f"}
-            self._after = self._after or self._runtime.open(_holding(self._result, theirs, held))
+            self._after = self._after or self._runtime.open(self._holding(self._result, theirs, held))
             actual = run(self._after, feed | held, case.allowed_seconds)
         except Refusal as refusal:
             raise Conclusion("unverified", f"the model amplifies rounding, and {_SETTING}{refusal}") from None
         agreement = self._pair.agreement(
             [replace(case, expected=expected)],
             self._runtime,
-            lambda: _holding(self._original, self._names, held),
+            lambda: self._holding(self._original, self._names, held),
             [feed | held],
             self._changes.replaced,
         )
         return agreement, agreement.compare([actual])
 
+    def _holding(self, probe: Probe, names: Names, values: Feed) -> Probe:
+        """An `exposing` copy, in which the readers of those values read further inputs instead."""
+        probe = exposing(probe, names)
+        held = {own: _HELD + name for name, own in names.items() if _HELD + name in values}
+        for node in walk(probe.proto.graph.node):
+            if not any(name.startswith(INNER) for name in node.output):
+                node.input[:] = [held.get(name, name) for name in node.input]
+        for name, data in values.items():
+            shape = self._static_sizes(name.removeprefix(_HELD), data)
+            probe.proto.graph.input.append(helper.make_tensor_value_info(name, dtypes.from_numpy(data.dtype), shape))
+        return probe
 
-def _holding(probe: Probe, names: Names, values: Feed) -> Probe:
-    """An `exposing` copy, in which the readers of those values read further inputs instead."""
-    probe = exposing(probe, names)
-    held = {own: _HELD + name for name, own in names.items() if _HELD + name in values}
-    for node in walk(probe.proto.graph.node):
-        if not any(name.startswith(INNER) for name in node.output):
-            node.input[:] = [held.get(name, name) for name in node.input]
-    for name, data in values.items():
-        declared = helper.make_tensor_value_info(name, dtypes.from_numpy(data.dtype), [None] * data.ndim)
-        probe.proto.graph.input.append(declared)
-    return probe
+    def _static_sizes(self, name: str, data: Array) -> list[int | None]:
+        """ONNX's inference for Attention takes a width that is not declared for 0."""
+        known = self._pair.guide.values[name].dims or ()
+        return [size if known[axis : axis + 1] == (size,) else None for axis, size in enumerate(data.shape)]

@@ -5,6 +5,7 @@ import pytest
 from onnx import numpy_helper
 
 from tests.models import parse
+from zoosmith.optimizer.passes.upgrade_opset.support import newest_opset
 
 W = np.random.default_rng(0).standard_normal((64, 64)).astype(np.float32) / 8
 SCALED = "a = Mul(x, c)  h = MatMul(a, w)"
@@ -46,6 +47,18 @@ def test_a_fault_within_the_allowance_shows_between_quantizers(judge, layer):
     verdict = judge(original, result)
     assert verdict.status == "mismatch"
     assert verdict.reason.startswith("with each piece fed as in the original")
+
+
+@pytest.mark.skipif(newest_opset() < 23, reason="this ONNX Runtime has no Attention")
+def test_a_piece_that_ends_before_attention(judge):
+    """ONNX infers the width of its result from that of the piece."""
+    steps = "k, s, z = DynamicQuantizeLinear(h)  d = DequantizeLinear(k, s, z)"
+    rest = f"{steps}  t = Attention<q_num_heads = 2, kv_num_heads = 2>(h, h, h)  u = MatMul(t, v)  y = Add(u, d)"
+    header, c = "(float[64, 128, 64] x) => (float[64, 128, 64] y)", np.float32(0.7)
+    original = parse(f"{header} {{ {SCALED}  {rest} }}", 23, c=c, w=W, v=W)
+    verdict = judge(original, parse(f"{header} {{ {FOLDED}  {rest} }}", 23, w=W * c, v=W), keeps_names=True)
+    assert verdict.status == "verified"
+    assert verdict.differences[0].allowance
 
 
 def nearly_tied(columns, seed=1):
