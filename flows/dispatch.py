@@ -1,8 +1,10 @@
 """Run the tasks of many models at once, on this machine's cores or on a Dask cluster."""
 
+import math
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from queue import Empty, SimpleQueue
 from typing import Any
 from uuid import UUID
@@ -21,10 +23,12 @@ from zoosmith.infra.settings import Settings
 from zoosmith.tasks.destination.names import is_registry, split_version
 from zoosmith.tasks.zoo.job import Job, JobResult
 
+_BATCH_SECONDS = 1  # to record a batch takes hardly longer than to record one model
+
 
 @contextmanager
-def dispatched(jobs: Sequence[Job], settings: Settings) -> Iterator[Iterator[JobResult]]:
-    """Yields the results as they come. On the way out, work that is still going on is stopped."""
+def dispatched(jobs: Sequence[Job], settings: Settings) -> Iterator[Iterator[list[JobResult]]]:
+    """Yields the results in batches, as they come. On the way out, work that is still going on is stopped."""
     series = _in_series(jobs)
     context = RunContext(
         run=runtime.flow_run.id,
@@ -38,7 +42,7 @@ def dispatched(jobs: Sequence[Job], settings: Settings) -> Iterator[Iterator[Job
             stack.callback(_mark_orphans_crashed, context.run)
         runner = stack.enter_context(_runner(settings))
         stack.callback(cancel, context.run)
-        yield _job_results(series, lambda job: runner.submit(optimize_model, {"job": job, "context": context}))
+        yield _batches(series, lambda job: runner.submit(optimize_model, {"job": job, "context": context}))
 
 
 def _in_series(jobs: Sequence[Job]) -> list[list[Job]]:
@@ -51,7 +55,7 @@ def _in_series(jobs: Sequence[Job]) -> list[list[Job]]:
     ]
 
 
-def _job_results(series: list[list[Job]], submit: Callable[[Job], PrefectFuture[Any]]) -> Iterator[JobResult]:
+def _batches(series: list[list[Job]], submit: Callable[[Job], PrefectFuture[Any]]) -> Iterator[list[JobResult]]:
     """Not by `as_completed`, whose one long wait sleeps through a Ctrl-C that the kernel hands to another thread."""
     running: dict[PrefectFuture[Any], list[Job]] = {}
     done: SimpleQueue[PrefectFuture[Any]] = SimpleQueue()
@@ -62,19 +66,24 @@ def _job_results(series: list[list[Job]], submit: Callable[[Job], PrefectFuture[
 
     for jobs in series:
         start_first(jobs)
+    batch, yielded_at = list[JobResult](), -math.inf
     while running:
-        try:
-            future = done.get(timeout=0.2)
-        except Empty:
-            continue
-        job, *later = running.pop(future)
-        if later:
-            start_first(later)
-        try:
-            result = future.result(raise_on_failure=False)
-        except Exception as error:  # such as Dask giving up on a model whose workers keep dying
-            result = error
-        yield result if isinstance(result, JobResult) else JobResult(failure(job, result))
+        with suppress(Empty):
+            job, *later = running.pop(future := done.get(timeout=0.2))
+            if later:
+                start_first(later)
+            batch.append(_job_result(job, future))
+        if batch and (not running or time.monotonic() > yielded_at + _BATCH_SECONDS):
+            yield batch
+            batch, yielded_at = [], time.monotonic()
+
+
+def _job_result(job: Job, future: PrefectFuture[Any]) -> JobResult:
+    try:
+        result = future.result(raise_on_failure=False)
+    except Exception as error:  # such as Dask giving up on a model whose workers keep dying
+        result = error
+    return result if isinstance(result, JobResult) else JobResult(failure(job, result))
 
 
 def _runner(settings: Settings) -> TaskRunner[Any]:

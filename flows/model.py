@@ -64,9 +64,6 @@ class RunContext(BaseModel, frozen=True):
     history_url: SecretStr
     model_seconds: float
 
-    def settings(self) -> Settings:
-        return Settings.read().model_copy(update={"cache_url": self.cache_url})
-
 
 @task(name="optimize-model", task_run_name="{job.name}", cache_policy=NO_CACHE, persist_result=False)
 def optimize_model(job: Job, context: RunContext) -> State[JobResult]:
@@ -78,13 +75,15 @@ def optimize_model(job: Job, context: RunContext) -> State[JobResult]:
 
 
 @lru_cache(maxsize=4)
-def _cached_tasks(context: RunContext) -> CachedTasks:
-    return CachedTasks(Cache.of(context.settings()))
+def _prepared(context: RunContext) -> tuple[Settings, CachedTasks]:
+    """Once for a run on each machine."""
+    settings = Settings.read().model_copy(update={"cache_url": context.cache_url})
+    return settings, CachedTasks(Cache.of(settings))
 
 
 def _work_on(job: Job, context: RunContext) -> JobResult:
     with _preparing:
-        settings, tasks = context.settings(), _cached_tasks(context)
+        settings, tasks = _prepared(context)
     cache, limits = Cache.of(settings), Limits(context.model_seconds, settings.model_memory)
     threads = max(1, usable_cores() // min(settings.workers, context.models))
     lock, budget = BenchmarkLock(settings.home), MemoryBudget(settings.home, settings.model_memory)

@@ -35,8 +35,8 @@ class Recorder:
         gone = [ModelRecord(name, "removed", "withheld") for name in removed]
         self._enter([*unchanged, *map(JobResult, misnamed)], gone, {each.outcome.model for each in unchanged})
 
-    def enter(self, job_result: JobResult) -> None:
-        self._enter([job_result], [], set())
+    def enter(self, job_results: Sequence[JobResult]) -> None:
+        self._enter(job_results, [], set())
 
     def _enter(self, job_results: Sequence[JobResult], removed: Sequence[ModelRecord], unchanged: set[str]) -> None:
         outcomes = [self._as_destination_has_it(job_result.outcome) for job_result in job_results]

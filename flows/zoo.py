@@ -127,10 +127,11 @@ class _Run:
         if plan.pending:
             from zoosmith.flows.dispatch import dispatched  # an unchanged zoo never needs the passes
 
-            with dispatched(plan.pending, self._settings) as job_results:
-                for job_result in job_results:
-                    recorder.enter(job_result)
-                    plan.file(job_result, self._cache)
+            with dispatched(plan.pending, self._settings) as batches:
+                for job_results in batches:
+                    recorder.enter(job_results)
+                    for job_result in job_results:
+                        plan.file(job_result, self._cache)
         request, warnings = self._request, [*plan.listing.passed_over, *self._clean_up(plan, recorder)]
         places = request.source, request.destination
         return Summary(None, None, *places, recorder.models, plan.listing.removed, [], warnings)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextvars import ContextVar
 from functools import partial
-from typing import Any, ParamSpec, Self, TypeVar, cast
+from typing import Any, ParamSpec, Self, TypeVar
 
 from prefect import Task
 from prefect.cache_policies import NO_CACHE
@@ -32,15 +32,12 @@ class ZoosmithCache(WritableFileSystem):
 
     @classmethod
     def over(cls, records: Cache) -> Self:
-        """Prefect only takes result storage that its server knows."""
+        """Prefect only takes result storage that its server knows. To load it would import every integration."""
+        block = cls()
         try:
-            block = cast(Self, cls.load(_NAME))
-        except ValueError:  # there is none yet
-            block = cls()
-            try:
-                block.save(_NAME, overwrite=True)
-            except PrefectException:  # another run was saving it too
-                block.save(_NAME, overwrite=True)
+            block.save(_NAME, overwrite=True)
+        except PrefectException:  # another run was saving it too
+            block.save(_NAME, overwrite=True)
         block._cache = records
         return block
 

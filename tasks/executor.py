@@ -140,10 +140,16 @@ class CachedExecutor:
 
     def _run_task(self, task: Task[..., Any], key: object, work: Callable[[], Result]) -> tuple[Result, bool]:
         """The task's result, and whether that came from the cache."""
-        state = task(_task_key(task, key, self.code), work, return_state=True)
-        was_cached = state.name == "Cached"
+        was_cached = True
+
+        def noted_work() -> Result:  # to ask the task's state for its result would take a trip to another thread
+            nonlocal was_cached
+            was_cached = False
+            return work()
+
+        result: Result = task(_task_key(task, key, self.code), noted_work)
         self.is_all_cached &= was_cached
-        return state.result(), was_cached
+        return result, was_cached
 
 
 def _evicted() -> NoReturn:

@@ -20,6 +20,7 @@ from zoosmith.infra.history.records import ModelRecord, SlowerTest
 from zoosmith.infra.history.schema import models, outcomes, results, runs, storable
 from zoosmith.infra.redaction import redact, redact_json
 
+_last_outcomes = outcomes.alias()
 _BATCH = 1000  # well within both engines' limits on a statement's parameters
 
 
@@ -81,7 +82,7 @@ def _unrecorded_models(connection: sa.Connection, run_id: int, names: list[str])
     named = sa.and_(models.c.zoo_id == zoo_id, models.c.name.in_(names))
     known = set(connection.scalars(sa.select(models.c.name).where(named)))
     _insert(connection, models, [{"zoo_id": zoo_id, "name": name} for name in names if name not in known])
-    last = outcomes.alias()
+    last = _last_outcomes
     recorded = sa.exists().where(outcomes.c.model_id == models.c.id, outcomes.c.run_id == run_id)
     return connection.execute(
         sa.select(models, last.c.result_id, last.c.publication)

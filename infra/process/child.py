@@ -19,6 +19,7 @@ def serve(parent: Connection) -> None:
             else:
                 instance = None
                 gc.collect()
+                gc.freeze()  # what is left is modules, and going through them again takes longer than a small model
                 instance = function(*arguments)
                 parent.send((None, None))
         except expected as error:

@@ -5,6 +5,8 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+_YOUNG_OBJECTS = 50_000
+
 _added: set[str] = set()
 
 
@@ -15,8 +17,14 @@ def without_collecting() -> Iterator[None]:
     try:
         yield
     finally:
-        gc.freeze()
-        gc.enable()
+        resume_collecting()
+
+
+def resume_collecting() -> None:
+    """Of what is made from now on, and seldom: most of a task's objects are gone before the collector sees them."""
+    gc.freeze()
+    gc.set_threshold(_YOUNG_OBJECTS)
+    gc.enable()
 
 
 def add_import_folder(folder: str) -> None:

@@ -10,6 +10,7 @@ from pathlib import Path
 from zoosmith.infra.prefect import internals
 from zoosmith.infra.prefect.server.database import migrate
 from zoosmith.infra.prefect.server.middleware import RecordToTheEnd, RetryWhileBusy
+from zoosmith.infra.process.importing import resume_collecting
 from zoosmith.infra.process.spawning import exit_with_parent
 
 _PRUNING_SECONDS = 10
@@ -31,10 +32,14 @@ async def serve(listener: socket.socket) -> None:
 
         # With a credential, Prefect asks for it itself, in a header that no browser adds of its own accord.
         app = Guard(app, exempt=[""] if "PREFECT_SERVER_API_AUTH_STRING" in os.environ else [])
-    gc.freeze()
-    gc.enable()
+    resume_collecting()
     config = uvicorn.Config(
-        app, log_level="warning", lifespan="on", timeout_keep_alive=600, timeout_graceful_shutdown=2
+        app,
+        log_level="warning",
+        lifespan="on",
+        timeout_keep_alive=600,
+        timeout_graceful_shutdown=2,
+        ws_per_message_deflate=False,
     )
     await uvicorn.Server(config).serve([listener])
 
