@@ -14,6 +14,7 @@ from prefect.client.schemas.schedules import CronSchedule
 from prefect.exceptions import ObjectAlreadyExists
 from pydantic import ValidationError
 
+from zoosmith.flows.nightly import nightly_name
 from zoosmith.flows.one_model import optimize_one_model
 from zoosmith.flows.zoo import optimize_zoo
 from zoosmith.infra.errors import UsageError
@@ -136,7 +137,7 @@ def _nightly(name: str, config: Config) -> Deployment:
         raise _mistake(name, "", f"Prefect needs a name, and one without any of {' '.join(_NOT_IN_NAMES)}")
     _check_places(name, config)
     cron = _schedule(name, config.zoos[name])
-    return Deployment(optimize_zoo, f"nightly-{name}", "Every model of the zoo, one run at a time.", name, cron)
+    return Deployment(optimize_zoo, nightly_name(name), "Every model of the zoo, one run at a time.", name, cron)
 
 
 def _check_places(name: str, config: Config) -> None:

@@ -10,11 +10,12 @@ from prefect.client.schemas.filters import FlowRunFilter
 from prefect.exceptions import PrefectException
 from prefect.states import Crashed
 
+from zoosmith.flows.nightly import is_nightly_of
 from zoosmith.infra.history.database import Database, connect
 from zoosmith.infra.history.records import HistoryError, Run
 from zoosmith.infra.history.runs import killed_runs, mark_cancelled, mark_killed, recording
 from zoosmith.infra.history.zoos import zoos_called
-from zoosmith.infra.prefect.runs import end_orphaned_tasks, end_run, was_cancelled
+from zoosmith.infra.prefect.runs import end_late_tasks, end_run, was_cancelled
 from zoosmith.infra.process.run_registry import RunRegistry
 from zoosmith.infra.settings import Settings
 
@@ -32,8 +33,7 @@ def end_killed_runs(registry: RunRegistry, database: Database) -> None:
         with suppress(*_PREFECT_ERRORS), get_client(sync_client=True) as client:  # else the next run
             for each in client.read_flow_runs(flow_run_filter=running):
                 end_run(client, each.id, crashed)
-    with suppress(*_PREFECT_ERRORS), get_client(sync_client=True) as client:
-        end_orphaned_tasks(client)
+            end_late_tasks(client, killed)
 
 
 @contextmanager
@@ -50,12 +50,15 @@ def recording_cancellation(database: Database) -> Iterator[None]:
 
 
 @contextmanager
-def recording_refusal(zoo: str, trigger: str, settings: Settings) -> Iterator[None]:
-    """An unattended run that cannot even read its configuration is a crashed run of the zoo, where it last was."""
+def recording_refusal(zoo: str, trigger: str, settings: Settings, *, is_plain: bool) -> Iterator[None]:
+    """An unattended run that cannot even read its configuration is a crashed run of the zoo, where it last was.
+
+    So is a nightly that was started by hand, if it `is_plain`: with nothing filled in, nothing can have been mistyped.
+    """
     try:
         yield
     except Exception:
-        if trigger == "manual":
+        if trigger == "manual" and not (is_plain and is_nightly_of(zoo)):
             raise
         with suppress(HistoryError):
             database = connect(settings.history_url)

@@ -61,8 +61,12 @@ def optimize_zoo(
         trigger: What started the run, as the history will show it.
     """
     settings, handed, is_unattended = Settings.read(), handover(), trigger != "manual"
+    is_plain = not (trimmed(out) or models or options.without_defaults().given or dry_run or trimmed(against))
     with naming_fields():
-        with notify_on_error(zoo, settings, is_wanted=is_unattended), recording_refusal(zoo, trigger, settings):
+        with (
+            notify_on_error(zoo, settings, is_wanted=is_unattended),
+            recording_refusal(zoo, trigger, settings, is_plain=is_plain),
+        ):
             cache = Cache.of(settings)
             prune_if_needed(cache, settings.cache_limit, 0)  # or a disk that the last run filled would stop this one
             asked = zoo.strip(), trimmed(out), [glob.strip() for glob in models], options.without_defaults()

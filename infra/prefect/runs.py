@@ -1,6 +1,6 @@
 """How runs ended, where Prefect's last state does not say."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 from uuid import UUID
 
@@ -8,9 +8,10 @@ from prefect import State
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.filters import FlowRunFilter, TaskRunFilter
 from prefect.client.schemas.objects import StateType
-from prefect.states import Crashed
 
 _UNFINISHED = (StateType.PENDING, StateType.RUNNING)
+_BROKEN_OFF = (*_UNFINISHED, StateType.CRASHED)
+_ENDED_FROM_OUTSIDE = (StateType.CRASHED, StateType.CANCELLED)
 _CANCELLING = (StateType.CANCELLING, StateType.CANCELLED)
 
 
@@ -23,18 +24,19 @@ def was_cancelled(client: SyncPrefectClient, run: UUID) -> bool:
 
 def end_tasks(client: SyncPrefectClient, run: UUID, state: State[Any]) -> None:
     """A process that dies leaves its tasks Running. The signal that stops a cancelled one leaves them Crashed."""
-    broken_off = (*_UNFINISHED, StateType.CRASHED) if state.is_cancelled() else _UNFINISHED
+    broken_off = _BROKEN_OFF if state.is_cancelled() else _UNFINISHED
     its_tasks = TaskRunFilter.model_validate({"flow_run_id": {"any_": [run]}, **_in_states(broken_off)})
     for task_run in client.read_task_runs(task_run_filter=its_tasks):
         client.set_task_run_state(task_run.id, state.fresh_copy(), force=True)
 
 
-def end_orphaned_tasks(client: SyncPrefectClient) -> None:
-    """Prefect records tasks late, so some of a killed run's may turn up after that run was ended."""
-    crashed = FlowRunFilter.model_validate(_in_states([StateType.CRASHED]))
-    unfinished = TaskRunFilter.model_validate(_in_states(_UNFINISHED))
-    for task_run in client.read_task_runs(flow_run_filter=crashed, task_run_filter=unfinished):
-        client.set_task_run_state(task_run.id, Crashed(message="Its process was killed."), force=True)
+def end_late_tasks(client: SyncPrefectClient, runs: Collection[UUID | str]) -> None:
+    """Prefect records tasks late, so some may turn up after their run was ended. A run that was retried is left."""
+    ended = FlowRunFilter.model_validate({"id": {"any_": list(runs)}, **_in_states(_ENDED_FROM_OUTSIDE)})
+    unfinished = TaskRunFilter.model_validate(_in_states(_BROKEN_OFF))
+    for run in client.read_flow_runs(flow_run_filter=ended, task_run_filter=unfinished):
+        assert run.state is not None
+        end_tasks(client, run.id, State(type=run.state.type, message=run.state.message))
 
 
 def end_run(client: SyncPrefectClient, run: UUID, state: State[Any]) -> None:

@@ -18,9 +18,9 @@ pytestmark = [pytest.mark.xdist_group("prefect"), pytest.mark.usefixtures("prefe
 
 def has_crashed(prefect, run, name):
     """Tasks that Prefect records late are ended as any later run ends them."""
-    from zoosmith.infra.prefect.runs import end_orphaned_tasks
+    from zoosmith.infra.prefect.runs import end_late_tasks
 
-    return settled_runs(prefect, run, (name, "Crashed"), meanwhile=lambda: end_orphaned_tasks(prefect))
+    return settled_runs(prefect, run, (name, "Crashed"), meanwhile=lambda: end_late_tasks(prefect, [run]))
 
 
 def test_one_bad_model_costs_only_itself(site, prefect, faulty_rules, monkeypatch):

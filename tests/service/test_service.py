@@ -139,12 +139,13 @@ def test_a_mistake_in_the_form_is_told_in_its_own_terms(service):
     assert second.endswith("is the destination of the zoo hub; choose another destination, or turn on `replace`")
 
 
-def test_a_scheduled_run_that_cannot_read_its_configuration_is_in_the_history(service):
+@pytest.mark.parametrize("trigger", ["manual", "schedule"])
+def test_a_nightly_that_cannot_read_its_configuration_is_in_the_history(service, trigger):
     (file := service.folder / "zoosmith.toml").write_text("[zoos")
-    service.wait_for(service.launch("nightly-unmounted", trigger="schedule"), "Failed")
+    service.wait_for(service.launch("nightly-unmounted", trigger=trigger), "Failed")
     file.write_text(CONFIG)
     run = service.api("runs?zoo=unmounted")[0]
-    assert (run["state"], run["trigger"]) == ("crashed", "schedule") and "zoosmith.toml" in run["error"]
+    assert (run["state"], run["trigger"]) == ("crashed", trigger) and "zoosmith.toml" in run["error"]
 
 
 @pytest.mark.parametrize("headers", [{"Origin": "https://other.example"}, {"Host": "other.example"}])

@@ -29,7 +29,7 @@ from zoosmith.infra.history.database import Database
 from zoosmith.infra.history.records import HistoryError
 from zoosmith.infra.history.runs import mark_cancelled
 from zoosmith.infra.history.schema import now
-from zoosmith.infra.prefect.runs import end_run, end_tasks, was_cancelled
+from zoosmith.infra.prefect.runs import end_late_tasks, end_run, was_cancelled
 from zoosmith.infra.process.spawning import spawn
 
 MISSED = "Missed"
@@ -76,7 +76,7 @@ class Runner:
     def __init__(self, client: SyncPrefectClient, deployments: Mapping[UUID, Deployment], database: Database) -> None:
         self._running: dict[UUID, _Engine] = {}
         self._client, self._deployments, self._database = client, deployments, database
-        self._ended: deque[tuple[float, UUID, State[Any]]] = deque()
+        self._ended: deque[tuple[float, UUID]] = deque()
         self._spare: _Engine | None = None
         self._is_closed = False
 
@@ -90,7 +90,7 @@ class Runner:
         for run, engine in list(self._running.items()):
             self._attend(run, engine)
         while self._ended and time.monotonic() > self._ended[0][0] + _RECORDING_SECONDS:
-            self._end_tasks_again(*self._ended.popleft()[1:])
+            end_late_tasks(self._client, [self._ended.popleft()[1]])
         due = self._client.get_scheduled_flow_runs_for_deployments(list(self._deployments), scheduled_before=now())
         for each in self._without_superseded(due):
             self._start(each)
@@ -133,14 +133,8 @@ class Runner:
             with suppress(HistoryError):
                 mark_cancelled(self._database.without_retries(), str(run))
         end_run(self._client, run, state)
-        self._ended.append((time.monotonic(), run, state))
+        self._ended.append((time.monotonic(), run))
         return state
-
-    def _end_tasks_again(self, run: UUID, state: State[Any]) -> None:
-        """Unless the run has been retried or deleted since."""
-        with suppress(ObjectNotFound):
-            if (latest := self._client.read_flow_run(run).state) and latest.type == state.type:
-                end_tasks(self._client, run, state)
 
     def _without_superseded(self, due: list[FlowRunResponse]) -> list[FlowRunResponse]:
         """After days of downtime, one nightly makes up for them all."""
