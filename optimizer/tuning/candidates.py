@@ -65,6 +65,7 @@ CANDIDATES = (
     _of("attend_in_blocks", upgrades=True, needs=_ATTENTION),
     _of("attend_by_group", upgrades=True, needs=_ATTENTION),
     _of("extend_cache_in_attention", upgrades=True, needs=_ATTENTION),
+    _of("multiply_by_wide_convolution", upgrades=True, needs=("Gemm", "MatMul")),
     _of("merge_sibling_products", needs=("MatMul",)),
     _of("keep_additions_apart", upgrades=True),
     _of("square_by_multiplying"),

@@ -16,15 +16,30 @@ _LEAST_WORK = 1 << 15  # multiplications, as far as sizes are static; fewer may 
 
 _PRODUCT = op.MatMul(x, matrix).named("product")
 _GEMM = op.Gemm(x, matrix, bias, alpha=1, beta=1, transA=0).named("product")
+_LINEAR = _PRODUCT.exclusive() + bias | _PRODUCT | _GEMM
 _ROWS = op.Reshape(op.Transpose(op.Conv().named("conv"), perm=TO_PIXELS), target, allowzero=1)
 
 
-@rule(_PRODUCT.exclusive() + bias | _PRODUCT | _GEMM, since_opset=14, dtypes={FLOAT}, default=False)
+@rule(_LINEAR, since_opset=14, dtypes={FLOAT}, default=False)
 def multiply_by_convolution(
     build: Builder, node: Node, product: Node, x: Value, matrix: Value, bias: Value | None = None
 ) -> Value | None:
     """A product with a weight is a 1x1 Conv over its rows. That kernel streams weights better, and adds the bias."""
-    if x.rank < 2 or matrix.rank != 2 or any(size not in _CHANNELS for size in matrix.static_shape):
+    fits = all(size in _CHANNELS for size in matrix.static_shape)
+    return _convolved(build, node, product, x, matrix, bias) if fits else None
+
+
+@rule(_LINEAR, since_opset=14, dtypes={FLOAT}, default=False)
+def multiply_by_wide_convolution(
+    build: Builder, node: Node, product: Node, x: Value, matrix: Value, bias: Value | None = None
+) -> Value | None:
+    """A 1x1 Conv with as many outputs as a vocabulary has only pays for few rows, as in a decoding step."""
+    is_wide = x.size(-1) in _CHANNELS and product.output.size(-1) >= _CHANNELS.stop
+    return _convolved(build, node, product, x, matrix, bias) if is_wide else None
+
+
+def _convolved(build: Builder, node: Node, product: Node, x: Value, matrix: Value, bias: Value | None) -> Value | None:
+    if x.rank < 2 or matrix.rank != 2:
         return None
     if math.prod(size for size in (*x.shape[:-1], *matrix.shape) if isinstance(size, int)) < _LEAST_WORK:
         return None

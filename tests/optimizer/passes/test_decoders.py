@@ -48,6 +48,13 @@ EXAMPLES = [
         v=(4, 2), w=(4, 5), options=tuned("merge_sibling_products"),
     ),
     example(
+        "multiply_by_wide_convolution",
+        "(float[N,96] x) => (float[N,?] y) { y = MatMul(x, w) }",
+        "Shape Max Concat Reshape Transpose Conv Transpose Reshape",
+        {"w": (96, 96)},
+        w=(96, 8200), sizes=(1, 3), options=tuned("multiply_by_wide_convolution"),
+    ),
+    example(
         "slice_existing_choice",
         """(bool[N,T] seen, int64[1] n) => (float[N,T] y, float[N,?] z) {
             y = Where(seen, a, b)  part = Slice(seen, zero, n, one)  z = Where(part, a, b) }""",
