@@ -3,7 +3,7 @@
 Users run that tool on our results, and it matches operator by operator, so rules leave these nodes as they are.
 """
 
-from zoosmith.optimizer.ir import Node, Value
+from zoosmith.optimizer.ir import Node
 from zoosmith.optimizer.ir.dtypes import FLOATS
 from zoosmith.optimizer.rewrite import ANY, constant, op
 
@@ -16,15 +16,15 @@ def is_score_scale(node: Node) -> bool:
     """The division of an attention's scores, which the runtime does within their product anyway."""
     if node.op != "Div" or _SCALED_SCORES.find(node.output) is None:
         return False
-    return _leads_through(node.output, "Softmax") or _leads_through(node.output, "Add", "Softmax")
+    return bool(_reached(node, "Softmax") or _reached(node, "Add", "Softmax"))
 
 
 def is_mask_view(node: Node) -> bool:
     """The second of two Unsqueezes in (1 - mask[:, None, None]) * lowest."""
     if node.op != "Unsqueeze" or not node[0].made_by("Unsqueeze") or len(node.output.dims or ()) != 4:
         return False
-    path = "Sub", "Mul", "Add", "Softmax"
-    return _leads_through(node.output, *path) or _leads_through(node.output, "Cast", *path)
+    sums = _reached(node, "Sub", "Mul", "Add") or _reached(node, "Cast", "Sub", "Mul", "Add")
+    return any(value.producer and is_score_scale(value.producer) for add in sums for value in add)
 
 
 def is_position_count(node: Node) -> bool:
@@ -39,5 +39,9 @@ def is_position_count(node: Node) -> bool:
     )
 
 
-def _leads_through(value: Value, *ops: str) -> bool:
-    return not ops or any(reader.op == ops[0] and _leads_through(reader.output, *ops[1:]) for reader, _ in value.uses)
+def _reached(start: Node, *ops: str) -> list[Node]:
+    """The ends of the paths that lead on from a node through these operators."""
+    nodes = [start]
+    for name in ops:
+        nodes = [reader for node in nodes for reader, _ in node.output.uses if reader.op == name]
+    return nodes
