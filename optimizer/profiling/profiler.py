@@ -17,6 +17,7 @@ from zoosmith.optimizer.verify.probe import Probe, walk
 # The runtime saves its fused graph with the weights that it changed, and a message holds 2 GB. Apart, it saves all.
 _APART_FROM_BYTES = 1 << 30
 _WEIGHTS_APART = {"session.optimized_model_external_initializers_file_name": "weights"}
+_INTERRUPTED = 1.1
 
 
 class WarmUp(NamedTuple):
@@ -34,6 +35,7 @@ class Profiler:
         self._model, self._feed, self._threads, self._libraries = model, feed, threads, libraries
         self._quickest: dict[tuple[str, str], Kernel] = {}
         self._outputs: dict[str, list[str]] = {}
+        self._were_interrupted: list[bool] = []
 
     def open(self, warm_up: WarmUp) -> Runner:
         """A fresh session. Its profile is merged with those of earlier ones."""
@@ -51,17 +53,23 @@ class Profiler:
                 profile=Path(scratch, "profile"),
                 save_as=fused,
             )
-            deadline = time.perf_counter() + warm_up.seconds
-            for runs in range(1, warm_up.most_runs + 1):
-                session.run(None, self._feed)
-                if runs >= warm_up.least_runs and time.perf_counter() > deadline:
-                    break
+            self._warm_up(run := partial(session.run, None, self._feed), warm_up)
             for kernel in end_profiling(session):
                 key = kernel.name, kernel.op
                 self._quickest[key] = min(kernel, self._quickest.get(key, kernel), key=lambda each: each.seconds)
             if fused:
                 self._outputs = {node.name: node.output[:] for node in walk(read_skeleton(fused).graph.node)}
-        return partial(session.run, None, self._feed)
+        return run
 
     def kernels(self) -> list[Attributed]:
         return attribute(list(self._quickest.values()), self._model.nodes, self._outputs)
+
+    def _warm_up(self, run: Runner, warm_up: WarmUp) -> None:
+        """The profiler reads the wall clock. Two interrupted runs may both overstate a kernel, so they get a third."""
+        deadline = time.perf_counter() + warm_up.seconds
+        for runs in range(1, warm_up.most_runs + 1):
+            wall, cpu = time.perf_counter(), time.process_time()
+            run()
+            self._were_interrupted.append(time.perf_counter() - wall > _INTERRUPTED * (time.process_time() - cpu))
+            if runs >= warm_up.least_runs and time.perf_counter() > deadline and self._were_interrupted != [True, True]:
+                break

@@ -14,6 +14,8 @@ from zoosmith.tasks.zoo.given_options import check_keywords
 if TYPE_CHECKING:
     from zoosmith.flows.reporting.summary import Summary
 
+_WARM_CHILDREN = 2
+
 
 def run(
     zoo: StrPath,
@@ -68,6 +70,12 @@ def run(
                 from zoosmith.flows.handover import Handover, handed_over
                 from zoosmith.flows.reporting.summary import Summary
                 from zoosmith.flows.zoo import optimize_zoo
+
+                # With no results yet there is work to come, and the server takes longer to start than we do.
+                if program.is_ours and not (found.results or settings.dask_scheduler):
+                    from zoosmith.flows.warm_up import warm_up
+
+                    warm_up(settings, children=min(settings.workers, len(found.jobs), _WARM_CHILDREN))
 
             wait_for_server()
             with handed_over(

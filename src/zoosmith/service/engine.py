@@ -3,7 +3,6 @@
 import os
 import sys
 from contextlib import suppress
-from importlib import import_module
 from uuid import UUID
 
 from zoosmith.infra.prefect.internals import execute
@@ -17,11 +16,12 @@ def main(descriptor: int) -> None:
         from prefect.exceptions import Abort, Pause, TerminationSignal
 
         from zoosmith.flows.deployments import FLOWS
+        from zoosmith.flows.warm_up import warm_up
+        from zoosmith.infra.settings import Settings
         from zoosmith.tasks.fingerprint import installed_code
 
         code = installed_code()
-        import_module("zoosmith.flows.dispatch")
-        _warm_a_child()
+        warm_up(Settings.read(), children=1)
 
     with os.fdopen(descriptor) as pipe, get_client(sync_client=True) as client:
         flow, run_id = order = sys.argv[2:] or pipe.read().split()
@@ -31,18 +31,6 @@ def main(descriptor: int) -> None:
     if run.state and run.state.is_pending():  # else it was cancelled while this process started
         with suppress(Abort, Pause, TerminationSignal):  # the run's state says so
             execute(FLOWS[flow], run)
-
-
-def _warm_a_child() -> None:
-    from zoosmith.infra.process.benchmark_lock import BenchmarkLock
-    from zoosmith.infra.process.pool import borrow
-    from zoosmith.infra.process.supervisor import Limits, Remote
-    from zoosmith.infra.settings import Settings
-    from zoosmith.tasks.worker import warm_up
-
-    settings = Settings.read()
-    with borrow(__name__) as child:
-        Remote[None](child, Limits(float("inf"), sys.maxsize), BenchmarkLock(settings.home), ()).create(warm_up)
 
 
 if __name__ == "__main__":
