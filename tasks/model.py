@@ -1,6 +1,6 @@
 """The tasks of one model that are never cached. `CachedExecutor` makes the others."""
 
-from functools import cache, partial
+from functools import cache
 
 import psutil
 
@@ -9,7 +9,7 @@ from zoosmith.infra.history.latencies import is_first_latency, store_latency
 from zoosmith.infra.history.records import LatencyKey, ResultComparison, Side, Trials, medians
 from zoosmith.infra.process.supervisor import Remote
 from zoosmith.optimizer.report.outcome import Tuning
-from zoosmith.optimizer.runtime.latency import repeated_if_in_doubt
+from zoosmith.optimizer.runtime.latency import Timing, repeated_if_in_doubt
 from zoosmith.tasks.caching import plain_task
 from zoosmith.tasks.destination.results import PublicationInfo
 from zoosmith.tasks.worker import ModelWorker
@@ -34,9 +34,10 @@ def tune(worker: Remote[ModelWorker]) -> tuple[Tuning, bool]:
 def measure(worker: Remote[ModelWorker], state: str, key: LatencyKey, database: Database, is_exact: bool) -> Trials:
     """Time the result against the original, and profile both as they warm up."""
     is_first = is_first_latency(database, key)
-    worker.call(ModelWorker.plan_trials, state, is_first)
+    worker.call(ModelWorker.plan_trials, state)
     # Other work adds nothing to one thread's CPU time but cache misses, alike for two models with the same weights.
-    trials = _run_trials(worker, may_overlap=is_first and is_exact and key.threads == 1 and not _has_hyperthreads())
+    may_overlap = is_first and is_exact and key.threads == 1 and not _has_hyperthreads()
+    trials = _run_trials(worker, is_first=is_first, may_overlap=may_overlap)
     return store_latency(database, key, trials, worker.call(ModelWorker.profile, medians(trials)))
 
 
@@ -56,12 +57,18 @@ def publish(worker: Remote[ModelWorker], state: str, info: PublicationInfo, is_s
     return worker.call(ModelWorker.publish, state, info)
 
 
-def _run_trials(worker: Remote[ModelWorker], *, may_overlap: bool = False) -> Trials:
+def _run_trials(worker: Remote[ModelWorker], *, is_first: bool = False, may_overlap: bool = False) -> Trials:
     """Loading the models never needs the machine alone."""
-    beside_others, alone = (partial(call, ModelWorker.run_trial) for call in (worker.call, worker.call_alone))
+
+    def beside_others(*, is_first: bool = False) -> Timing:
+        return worker.call(ModelWorker.run_trial, is_first)
+
+    def alone(*, is_first: bool = False) -> Timing:
+        return worker.call_alone(ModelWorker.run_trial, is_first)
+
     trials = []
     while worker.call(ModelWorker.prepare_trial):
-        trials.append(repeated_if_in_doubt(beside_others, alone) if may_overlap else alone())
+        trials.append(repeated_if_in_doubt(beside_others, alone) if may_overlap else alone(is_first=is_first))
     return trials
 
 

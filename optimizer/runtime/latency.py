@@ -13,13 +13,19 @@ from functools import cache, partial
 from operator import call
 from pathlib import Path
 from statistics import NormalDist, median
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 Timing = tuple[Sequence[float], Sequence[float]]
 """The seconds that the reference and the candidate took, round by round."""
 Runner = Callable[[], object]
 Opener = Callable[[], Runner]
 """Opens a fresh session and warms it up, since the first run allocates."""
+
+
+class Trial(Protocol):
+    """`alternate` on two open sessions."""
+
+    def __call__(self, *, is_first: bool = False) -> Timing: ...
 
 
 class Margin(NamedTuple):
@@ -46,10 +52,10 @@ def measure(
 ) -> list[Timing]:
     openers = (opener(model, feeds, threads, ()) for model in (reference, candidate))
 
-    def take(trial: Callable[[], Timing]) -> Timing:
+    def take(trial: Trial) -> Timing:
         return repeated_if_in_doubt(trial, trial) if is_first else trial()
 
-    return list(map(take, prepared_trials(*openers, threads=threads, is_first=is_first)))
+    return list(map(take, prepared_trials(*openers, threads=threads)))
 
 
 def trials(
@@ -77,17 +83,20 @@ def opener(model: Path, feeds: Mapping[str, Any], threads: int, custom_op_librar
 
 
 def prepared_trials(
-    reference: Opener, candidate: Opener, *, threads: int, seconds: float = _SECONDS_A_TRIAL, is_first: bool = False
-) -> Iterator[Callable[[], Timing]]:
+    reference: Opener, candidate: Opener, *, threads: int, seconds: float = _SECONDS_A_TRIAL
+) -> Iterator[Trial]:
     """Two, each with fresh sessions."""
-    trial = partial(alternate, clock=clock_for(threads), seconds=seconds, is_first=is_first, is_warm=True)
+    trial = partial(alternate, clock=clock_for(threads), seconds=seconds, is_warm=True)
     yield partial(trial, reference=reference(), candidate=candidate())
     yield partial(trial, candidate=candidate(), reference=reference(), is_swapped=True)
 
 
-def repeated_if_in_doubt(beside_others: Callable[[], Timing], alone: Callable[[], Timing]) -> Timing:
-    """Rounds beside other work stand only if they agree that nothing is slower, so every alarm is measured alone."""
-    trial = beside_others()
+def repeated_if_in_doubt(beside_others: Trial, alone: Trial) -> Timing:
+    """A first trial beside other work stands only if its rounds agree that nothing is slower.
+
+    So every alarm is measured alone, and in full: a second chance to end early would be one more to miss a slowdown.
+    """
+    trial = beside_others(is_first=True)
     ratios = _ratios(trial)
     is_clear = _rules_out_slowdown(ratios) or (_is_precise(ratios) and median(ratios) <= ALARM_MARGIN.ratio)
     return trial if is_clear else alone()

@@ -1,6 +1,6 @@
 """What each of a model's tasks does in its child process."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
@@ -33,7 +33,7 @@ class ModelWorker:
 
     _workspace: Workspace
     _report: Report
-    _trial: Callable[[], latency.Timing] | None
+    _trial: latency.Trial | None
 
     def __init__(self, job: Job, lease: Lease) -> None:
         self._job = job
@@ -141,7 +141,7 @@ class ModelWorker:
         self._trials = latency.prepared_trials(*openers, threads=threads)
         return comparison, comparing.can_run(published, feed, libraries)
 
-    def plan_trials(self, state: str, is_first: bool) -> None:
+    def plan_trials(self, state: str) -> None:
         """Against the original."""
         from zoosmith.optimizer.verify.probe import Probe
         from zoosmith.tasks.worker.timing import TimedModel, stored_profile
@@ -150,7 +150,7 @@ class ModelWorker:
         probes = Probe(subject.path, subject.data_files), Probe(self._workspace.files(state).model)
         models = [TimedModel(each, feed, job.options.threads, job.config.custom_op_libraries) for each in probes]
         openers = (model.open for model in models)
-        self._trials = latency.prepared_trials(*openers, threads=job.options.threads, is_first=is_first)
+        self._trials = latency.prepared_trials(*openers, threads=job.options.threads)
         self._profile = partial(stored_profile, models, feed, self._report["provenance"])
 
     def prepare_trial(self) -> bool:
@@ -159,9 +159,9 @@ class ModelWorker:
         self._trial = next(self._trials, None)
         return self._trial is not None
 
-    def run_trial(self) -> latency.Timing:
+    def run_trial(self, is_first: bool) -> latency.Timing:
         assert self._trial is not None
-        return self._trial()
+        return self._trial(is_first=is_first)
 
     def profile(self, seconds: tuple[float, float]) -> StoredProfile | None:
         """Of the original and the result, as they warmed up for their trials."""

@@ -34,7 +34,7 @@ def simulated(ratio, seed, seconds=0.01, is_first=False):
         return run
 
     def trial():
-        take = partial(alternate, session(seconds), session(seconds * ratio), lambda: now[0], is_first=is_first)
+        take = partial(alternate, session(seconds), session(seconds * ratio), lambda: now[0])
         return repeated_if_in_doubt(take, take) if is_first else take()
 
     return [trial(), trial()]
@@ -78,7 +78,7 @@ def test_a_first_measurement_is_as_sure():
 )
 def test_rounds_beside_other_work_stand_only_if_they_agree_that_nothing_is_slower(ratios, stands):
     beside_others, alone = ([1.0] * len(ratios), ratios), ([1.0], [1.0])
-    assert repeated_if_in_doubt(lambda: beside_others, lambda: alone) is (beside_others if stands else alone)
+    assert repeated_if_in_doubt(lambda is_first: beside_others, lambda: alone) is (beside_others if stands else alone)
 
 
 def test_each_condition_is_needed():
