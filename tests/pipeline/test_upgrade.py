@@ -87,6 +87,7 @@ def test_the_history_migrates_whole_and_the_views_keep_their_columns(engine, dat
 
     after = [[list(row.items()) for row in rows(engine, query)] for query in queries]
     before[1] = [[*row, ("fidelity", None), ("min_fidelity", None)] for row in before[1]]
+    before[-1] = [[*row, ("profile", None)] for row in before[-1]]
     assert after == before and len(after[1]) == 9
     for page in ("/", "/models", "/passes", "/regressions", "/trials", *(f"/models/{id_}" for id_ in range(1, 6))):
         assert client.get(page).status_code == 200
