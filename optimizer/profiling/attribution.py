@@ -15,7 +15,7 @@ _MOST_FUSED = 3
 class Attributed(NamedTuple):
     kernel: Kernel
     node: str | None
-    """As `Node.known_as` has it. None for what the runtime added, such as a change of layout."""
+    """As `Node.known_as` has it. None for what the runtime added, such as a change of layout, or left no trace of."""
 
 
 def attribute(

@@ -20,7 +20,7 @@ from zoosmith.optimizer.verify.running import Refusal, refusing
 
 _SECONDS = 1.0
 _WARM_UP = WarmUp(_SECONDS, 3, 20)
-_ADDED = "(added by the runtime)"
+_ADDED = "(added or renamed by the runtime)"
 
 
 @dataclass(frozen=True)

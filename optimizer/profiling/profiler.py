@@ -14,8 +14,6 @@ from zoosmith.optimizer.runtime.profiles import Kernel, end_profiling
 from zoosmith.optimizer.runtime.sessions import open_message
 from zoosmith.optimizer.verify.probe import Probe, walk
 
-# The runtime saves its fused graph with the weights that it changed, and a message holds 2 GB. Apart, it saves all.
-_APART_FROM_BYTES = 1 << 30
 _WEIGHTS_APART = {"session.optimized_model_external_initializers_file_name": "weights"}
 _INTERRUPTED = 1.1
 
@@ -29,24 +27,28 @@ class WarmUp(NamedTuple):
 
 
 class Profiler:
-    def __init__(self, model: Probe, feed: Mapping[str, Any], threads: int, libraries: Sequence[str]) -> None:
+    def __init__(
+        self, model: Probe, feed: Mapping[str, Any], threads: int, libraries: Sequence[str], *, saves_graph: bool = True
+    ) -> None:
+        """Some fused kernels are known only by their outputs in the runtime's graph. Saving it writes every weight."""
         for node in model.nodes:
             node.name = node.name or next(iter(node.output), "")
         self._model, self._feed, self._threads, self._libraries = model, feed, threads, libraries
         self._quickest: dict[tuple[str, str], Kernel] = {}
         self._outputs: dict[str, list[str]] = {}
+        self._saves_graph = saves_graph
         self._were_interrupted: list[bool] = []
 
     def open(self, warm_up: WarmUp) -> Runner:
         """A fresh session. Its profile is merged with those of earlier ones."""
         model = self._model
         with tempfile.TemporaryDirectory() as scratch:
-            fused = None if self._outputs else Path(scratch, "fused.onnx")
+            fused = Path(scratch, "fused.onnx") if self._saves_graph and not self._outputs else None
             session = open_message(
                 model.proto.SerializeToString(),
                 model.folder,
                 model.locations,
-                config=_WEIGHTS_APART if model.file_bytes >= _APART_FROM_BYTES else {},
+                config=_WEIGHTS_APART,
                 optimize=True,
                 threads=self._threads,
                 custom_op_libraries=self._libraries,

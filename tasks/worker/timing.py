@@ -22,6 +22,7 @@ from zoosmith.optimizer.verify.samples import SampleReader
 
 _WARM_UP = WarmUp(0.02, 1, 3)
 _STORED_ROWS = 12
+_MOST_SAVED_BYTES = 128 << 20
 
 # The profiler keeps a kilobyte for each kernel that runs, and a loop's have no bound.
 _MOST_NODES = 50_000
@@ -54,7 +55,8 @@ class TimedModel:
             custom_op_libraries=libraries,
         )
         is_cheap = len(model.nodes) <= _MOST_NODES and not any(node.op_type in _LOOPS for node in model.nodes)
-        self.profiler = Profiler(model, feed, threads, libraries) if is_cheap else None
+        is_small = model.file_bytes <= _MOST_SAVED_BYTES
+        self.profiler = Profiler(model, feed, threads, libraries, saves_graph=is_small) if is_cheap else None
 
     def open(self) -> Runner:
         if self.profiler:
