@@ -4,7 +4,8 @@
 
 Compares a model with itself, and a chain of 20 convolutions with one of 23, which is 15% more of the same work. Each
 measurement is judged both ways that the history judges it: against its reference, and against an earlier measurement.
-All baselines are first measurements, which may be short, and so is half of the rest.
+All baselines are first measurements, which may be short, and so is half of the rest. One that leaves doubt is repeated
+as in a run, but the noise goes on.
 """
 
 import multiprocessing
