@@ -2,6 +2,7 @@
 
 import itertools
 
+from zoosmith.optimizer.algebra.containers import fits_identity
 from zoosmith.optimizer.ir import Graph, Value
 from zoosmith.optimizer.rewrite import Builder, Rewriter
 
@@ -30,7 +31,8 @@ def _give_outputs_own_values(rewriter: Rewriter, graph: Graph, taken: set[str]) 
         if name not in by_name:
             is_pooled = value.tensor is not None and value not in graph.initializers
             is_own = (is_main and is_pooled) if value.producer is None else value.producer.graph is graph
-            if value in claimed or not is_own:
+            is_handed_on = not is_main and value in graph.inputs and not fits_identity(value, rewriter.model.opset)
+            if value in claimed or not (is_own or is_handed_on):
                 value = _copy(rewriter.build, graph, value, taken)
             claimed.add(value)
             if is_main:

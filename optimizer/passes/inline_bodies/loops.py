@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from zoosmith.optimizer.algebra.containers import fits_identity, is_optional
 from zoosmith.optimizer.errors import NotKnown
 from zoosmith.optimizer.ir import Node, Value
 from zoosmith.optimizer.ir.operators import RANDOM
@@ -49,6 +50,10 @@ def _unrolled(build: Builder, loop: Node, trips: int) -> list[Value | None]:
         raise NotKnown("the copies would be too many nodes")
     if trips > 1 and any(node.op in RANDOM or "::" in node.op for node in nodes):
         raise NotKnown("an operator may keep state between trips, as a seeded random one does")
+    if any(map(is_optional, (*loop, *loop.outputs, *body.inputs, *body.outputs))):
+        raise NotKnown("the Loop wraps and unwraps optionals between trips")
+    if not all(fits_identity(value, build.opset) for value in body.inputs):
+        raise NotKnown("a sequence could not be copied to an output at this opset")
     counter, condition = body.inputs[:2]
     counter_shape, condition_shape = counter.static_shape, condition.static_shape
     carried, rows = loop.inputs[2:], []

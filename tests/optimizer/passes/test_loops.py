@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 from tests.models import optimize, optimize_unchecked, parse
 from tests.optimizer.examples import check_examples, example
@@ -29,6 +30,7 @@ EXAMPLES = [
 
 test_rule = check_examples(EXAMPLES)
 UNROLLED = Options(enable=frozenset({"unroll_loop"}))
+ONES = np.ones(3, np.float32)
 
 
 def test_a_seeded_draw_stays_in_its_loop_as_copies_would_repeat_it():
@@ -47,3 +49,21 @@ def test_carried_values_may_swap_and_grow():
         y, z = Loop(trips, "", x, u) <body = step (int64[1] i, bool on, float[?] a, float[?] b) => (bool more, float[?] p, float[?] q) {
             more = Identity(on)  p = Identity(b)  f = Cast<to=1>(i)  q = Concat<axis=0>(a, f) }> }"""
     assert "Loop" not in optimize(text, options=UNROLLED, trips=np.array([3])).ops
+
+
+@pytest.mark.parametrize(("opset", "is_inlined"), [(13, False), (14, True)])
+def test_a_sequence_is_passed_through_only_where_identity_takes_one(opset, is_inlined):
+    text = """(seq(float[3]) s) => (seq(float[3]) y, int64[?] n) {
+        y, n = Loop(trips, "", s) <body = step (int64 i, bool on, seq(float[3]) a) => (bool on, seq(float[3]) a, int64 l) {
+            l = SequenceLength(a) }> }"""
+    assert ("Loop" not in optimize(text, opset, trips=1, inputs=[{"s": [ONES]}]).ops) == is_inlined
+
+
+def test_a_loop_stays_if_it_makes_an_optional_of_what_a_trip_returns():
+    text = """(optional(seq(float[3])) s) => (seq(float[3]) y) {
+        y = Loop(trips, "", s) <body = step (int64 i, bool on, optional(seq(float[3])) a) => (bool more, seq(float[3]) r) {
+            more = Identity(on)  has = OptionalHasElement(a)
+            g = If(has) <then_branch = t () => (seq(float[3]) p) { p = OptionalGetElement(a) },
+                else_branch = e () => (seq(float[3]) q) { q = SequenceConstruct(k) }>
+            r = SequenceInsert(g, k) }> }"""
+    assert "Loop" in optimize(text, 16, trips=2, k=(3,), options=UNROLLED, inputs=[{"s": [ONES]}, {"s": None}]).ops
