@@ -1,6 +1,7 @@
 """Value numbering by symbolic content: vectors of the same dimensions are equal, however they were computed."""
 
-from collections.abc import Hashable
+from collections import ChainMap
+from collections.abc import Hashable, MutableMapping
 from itertools import groupby
 from typing import Any
 
@@ -28,10 +29,11 @@ class _Numbering:
     def __init__(self, rewriter: Rewriter) -> None:
         self.rewriter = rewriter
         self.sources: dict[Dim, Value] = {}
-        self.computed: dict[Hashable, Value] = {}
+        self.computed = ChainMap[Hashable, Value]()
+        """One map for each enclosing graph, since a body may compute again what is known outside it."""
 
     def visit(self, graph: Graph) -> None:
-        known = len(self.sources), len(self.computed)
+        known, self.computed = len(self.sources), self.computed.new_child()
         for value in graph.inputs:
             self._note_dimensions(value)
         for node in list(graph.nodes):
@@ -42,8 +44,8 @@ class _Numbering:
                     self._note_dimensions(value)
                 elif value.uses and None not in value.partial_entries:
                     self._simplify(node, value)
-        _forget_since(self.sources, known[0])  # values of this graph are not visible outside it
-        _forget_since(self.computed, known[1])
+        _forget_since(self.sources, known)  # values of this graph are not visible outside it
+        self.computed = self.computed.parents
 
     def _note_dimensions(self, value: Value) -> None:
         for dim in value.dims or ():
@@ -58,10 +60,10 @@ class _Numbering:
         if (earlier := self._look_up(key)) is not None:
             self.rewriter.replace(node, earlier)
             return
-        known = len(self.computed)
+        known = len(self.computed.maps[0])
         can_rebuild = value.dtype == dtypes.INT64 and value.rank <= 1 and any(map(self._source, value.entries))
         if not can_rebuild or not self.rewriter.rewrite(node, lambda build: self._rebuild(build, node)):
-            _forget_since(self.computed, known)
+            _forget_since(self.computed.maps[0], known)
             self.computed[key] = value
 
     def _look_up(self, key: Hashable) -> Value | None:
@@ -108,7 +110,7 @@ class _Numbering:
         return result
 
 
-def _forget_since(table: dict[Any, Value], size: int) -> None:
+def _forget_since(table: MutableMapping[Any, Value], size: int) -> None:
     while len(table) > size:
         table.popitem()
 

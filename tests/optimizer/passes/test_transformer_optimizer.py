@@ -60,3 +60,13 @@ def test_attention_and_embeddings_are_still_fused():
 def test_the_same_nodes_are_simplified_elsewhere(change, rule):
     assert not optimize(BERT, **WEIGHTS).fired[rule]
     assert optimize(BERT.replace(*change), **WEIGHTS).fired[rule]
+
+
+def test_a_position_count_in_a_branch_is_not_read_outside_it():
+    text = """(float[N,S] x, bool c) => (float[?] before, float[?,?,8] y, float[?] after) {
+        size = Shape(x)  length = Gather(size, second)  first = Unsqueeze(length, zero)  before = Expand(unit, first)
+        y = If(c) <then_branch = t () => (float[?,?,8] p) {
+            end = Unsqueeze(length, last)  positions = Slice(counting, zero, end, one, one)  p = Gather(places, positions)
+        }, else_branch = e () => (float[?,?,8] q) { q = Gather(places, counting) }>
+        again = Reshape(length, one)  after = Expand(root, again) }"""
+    assert "If" in optimize(text, last=[-1], **WEIGHTS).ops
