@@ -13,7 +13,7 @@ from zoosmith.optimizer.ir.dtypes import BOOL, FLOAT, FLOAT16
 from zoosmith.optimizer.ir.settings import slice_cuts
 
 _DEPTH = 8
-_MASKED_OUT = -1e30  # masks out any score, whereas a large score can outweigh -1e4
+_MASKED_OUT = np.float64(-1e30)  # masks out any score, whereas a large score can outweigh -1e4
 _CONSTANT_LIMIT_BYTES = 32 << 20
 
 
@@ -35,7 +35,8 @@ def lowest_entry(mask: Value, depth: int = _DEPTH) -> float | None:
     if len(known) < len(bounds):
         return -math.inf if -math.inf in known else None
     lowest = sum(known) if node.op == "Add" else min(known)
-    return lowest if lowest >= np.finfo(np.float16 if mask.dtype == FLOAT16 else np.float32).min else -math.inf
+    with np.errstate(over="ignore"):  # a sum may round to -inf
+        return float(np.float16(lowest) if mask.dtype == FLOAT16 else np.float32(lowest))
 
 
 def masks_out(fill: Value) -> bool:

@@ -1,9 +1,8 @@
 """A decoder's cache of keys and values."""
 
 from zoosmith.optimizer.errors import NotKnown
-from zoosmith.optimizer.ir import Node, Value
+from zoosmith.optimizer.ir import Node, Value, dims
 from zoosmith.optimizer.ir.dtypes import FLOAT
-from zoosmith.optimizer.ir.graph import RETURN
 from zoosmith.optimizer.rewrite import ANY, Builder, op, rule
 
 _POSITIONS = 2
@@ -15,8 +14,11 @@ def extend_cache_in_attention(build: Builder, node: Node, keys: Node, values: No
     is_plain = len(node.inputs) <= 4 and len(node.outputs) == 1 and node.attrs.keys() <= {"scale"}
     if not is_plain or keys is values or not all(_appends_positions(concat, node) for concat in (keys, values)):
         return None
-    if keys[1].shape[_POSITIONS] != values[1].shape[_POSITIONS]:
+    added = keys[1].shape[_POSITIONS]
+    if added != values[1].shape[_POSITIONS]:
         return None
+    if not dims.is_positive(added) and not dims.is_zero_with(dims.product(node[0].shape), added):
+        return None  # the kernel refuses to append nothing, so that must have failed before, for lack of queries
     pasts = (_past(build, concat) for concat in (keys, values))
     operands = node[0], keys[1], values[1], node.input("attn_mask"), *pasts
     fused = build.node("Attention", *operands, outputs=3, scale=node.get("scale"))
@@ -42,7 +44,7 @@ def _lengths(build: Builder, concat: Node, attention: Node) -> dict[Value, Value
     """The mask may be cut to the length of the keys, which is then needed before they are joined."""
     lengths = {}
     for reader, index in concat.output.uses:
-        if reader.op == RETURN or (reader is attention and index in (1, 2)):
+        if reader is attention.graph.returns or (reader is attention and index in (1, 2)):
             continue
         if reader.op != "Shape" or range(4)[reader.get("start") : reader.get("end")] != range(_POSITIONS, 3):
             raise NotKnown("another node reads the joined cache, and may have to run before the Attention")

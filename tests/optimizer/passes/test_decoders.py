@@ -14,10 +14,12 @@ def tuned(*rules):
     return Options("ort-cpu", enable=frozenset(rules))
 
 
-CACHED = """(float[N,4,S,4] q, float[N,2,S,4] k, float[N,2,S,4] v, float[N,2,P,4] pk, float[N,2,P,4] pv)
+CACHED = """(float[N,4,S,4] q, float[N,2,S,4] k, float[N,2,S,4] v, float[N,2,P,4] pk, float[N,2,P,4] pv, bool c)
     => (float[N,4,S,4] y, float[N,2,?,4] keys, float[N,2,?,4] values) {
     keys = Concat<axis=2>(pk, k)  values = Concat<axis=-2>(pv, v)  y = Attention(q, keys, values) }"""
-MASKED = CACHED.replace("pv)\n", "pv, float[1,1,S,16] wide)\n").replace(
+EITHER_CACHE = """<then_branch = t () => (float[N,2,?,4] a) { a = Identity(keys) },
+    else_branch = e () => (float[N,2,?,4] b) { b = Identity(values) }>"""
+MASKED = CACHED.replace("bool c", "float[1,1,S,16] wide").replace(
     "y = Attention(q, keys, values)",
     "n = Shape<start=2, end=3>(keys)  m = Slice(wide, zero, n, last)  y = Attention(q, keys, values, m)",
 )
@@ -38,6 +40,8 @@ EXAMPLES = [
         "Attention",
         ("Attention(", "Attention<is_causal=1>("),
         ("y = Attention(q,", "top = ReduceMax(keys)  r = Mul(q, top)  y = Attention(r,"),
+        ("y = Attention(q,", f"o = If(c) {EITHER_CACHE}  top = ReduceMax(o)  r = Mul(q, top)  y = Attention(r,"),
+        ("float[N,4,S,4]", "float[N,4,Q,4]"),  # with queries but no new keys, only the fused kernel would fail
         opset=23, equal="N S P", options=tuned("extend_cache_in_attention"),
     ),
     example(
@@ -60,7 +64,6 @@ EXAMPLES = [
             y = Where(seen, a, b)  part = Slice(seen, zero, n, one)  z = Where(part, a, b) }""",
         "Where Slice",
         ("(part, a, b)", "(part, b, a)"),
-
         a=f32(0), b=f32(-9), zero=[0], one=[1],
     ),
     example("fuse_half_attention", HALF, "Where Cast Shape Gather Expand Transpose Cast Cast Cast Attention Cast", {"lowest": f16(-np.inf)}, **HALF_SETTINGS),
@@ -98,6 +101,17 @@ def test_a_mask_is_cut_to_the_cache_which_may_be_empty_and_of_another_batch(rule
     result = optimize(text, 23, options=options, inputs=inputs, equal="S", zero=[0], last=[3])
     assert len(result.node("Attention").output) == 3
     assert all(result.fired[rule] for rule in rules)
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize(
+    ("mask", "fuses"), [("b = Identity(triangle)", True), ("h = Where(seen, zero, lowest)  b = Add(h, h)", False)]
+)
+def test_float16_masks_are_examined_without_overflow(mask, fuses):
+    text = HALF.replace(",S", ",3").replace("b = Where(seen, zero, lowest)", mask)
+    triangle = np.triu(np.full((3, 3), np.finfo(f16).min), 1)
+    settings = HALF_SETTINGS | {"equal": "N", "options": Options(enable=frozenset({"fuse_half_attention"}))}
+    assert ("Attention" in optimize(text, triangle=triangle, **settings).ops) == fuses
 
 
 @pytest.mark.parametrize(("order", "fuses"), [([0, 0, 1, 1, 2, 2], True), ([0, 1, 2, 0, 1, 2], False)])
