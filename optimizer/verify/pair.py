@@ -83,4 +83,5 @@ class Pair:
 def _as_written(result: Probe) -> Probe | Path:
     """The file. If that holds many weights, its unchanged message, so that the runtime maps them where they lie."""
     is_one_file = result.file_bytes == result.path.stat().st_size
-    return result.copy() if is_one_file and result.file_bytes in _SLOW_TO_PARSE else result.path
+    is_mapped = is_one_file and result.file_bytes in _SLOW_TO_PARSE and result.has_true_lengths
+    return result.copy() if is_mapped else result.path

@@ -36,6 +36,9 @@ class Probe:
         self._files: dict[str, Path] = {}
         stored = [(tensor, may_stay) for tensor, may_stay in self._tensors() if tensor.data_location]
         references = [self._locate(tensor) for tensor, _ in stored]
+        lengths = (reference_of(tensor)[2] for tensor, _ in stored)
+        self.has_true_lengths = all(length in (None, data.nbytes) for length, data in zip(lengths, references))
+        """Whether each stored tensor is as long as its shape says. The message that we run goes by the shape."""
         self.folder = Path(
             os.path.commonpath([file.parent for file in self._files.values()] or [path.resolve().parent])
         )

@@ -90,3 +90,11 @@ def test_a_large_result_runs_with_the_dimension_names_of_its_file(judge):
     verdict = judge(model(hiding), model("r{0} = Identity({0})"), keeps_names=True)
     assert verdict.status == "mismatch"
     assert verdict.reason.endswith(NAMES_TAKEN_FOR_EQUAL)
+
+
+@pytest.mark.parametrize("surplus", [4, -4])
+def test_a_large_result_is_refused_if_a_weight_has_the_wrong_length(judge, surplus):
+    """Mapped by its shape, the weight would look right. The runtime does not load the file."""
+    original, result = (parse("(float[1,2100] x) => (float[1,2100] y) { y = MatMul(x, w) }", w=LARGE) for _ in range(2))
+    result.graph.initializer[0].raw_data = (LARGE.tobytes() + bytes(4))[: LARGE.nbytes + surplus]
+    assert judge(original, result).status == "mismatch"
