@@ -278,7 +278,9 @@ def factors(dim: Dim) -> list[Dim]:
 def is_zero_with(dim: Dim, other: Dim) -> bool:
     """Whether `dim` is 0 in every run in which `other` is."""
     ours = _zeroing(dim)
-    return all(is_positive(factor) or _zeroes(factor, ours) for factor in factors(other))
+    if all(is_positive(factor) or _zeroes(factor, ours) for factor in factors(other)):
+        return True
+    return divide_exactly(dim, other) is not None  # the factors of a multiple of a sum do not show it
 
 
 def _zeroing(dim: Dim) -> set[Dim]:

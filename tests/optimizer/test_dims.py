@@ -64,3 +64,9 @@ def test_equal_dimensions_have_one_form(found, expected):
 def test_unknown_dimensions_are_not_equal():
     assert dims.anonymous(1) != dims.anonymous(2)
     assert dims.broadcast(N, M) not in (N, M)
+
+
+def test_a_multiple_of_a_sum_is_zero_with_it():
+    assert dims.is_zero_with(6 * (N + M), N + M)
+    assert not dims.is_zero_with(6 * (N + M) + 1, N + M)
+    assert not dims.is_zero_with(N + M, N)

@@ -17,7 +17,7 @@ def options_for(seed):
     return Options(target, 23 if seed % 4 == 0 else None, enable=OPTIONAL if seed % 3 == 0 else frozenset())
 
 
-@pytest.mark.parametrize("seed", [*SEEDS, 6701])
+@pytest.mark.parametrize("seed", [*SEEDS, 933, 6701])
 def test_the_result_is_valid_equal_final_and_repeatable(seed):
     model, options = random_model(seed), options_for(seed)
 
