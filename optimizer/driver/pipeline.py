@@ -129,12 +129,15 @@ class Pipeline:
         for stage in self.stages:
             passes = [pass_ for pass_ in stage.passes if pass_.applies(options)]
             for round_ in range(1, stage.rounds + 1):
+                runs_before = len(history)
                 for pass_ in passes:
                     if pass_.name not in idle and (not history or _may_apply(pass_, history[-1], options)):
                         stats = run(pass_)
                         idle = set() if stats.changed else idle | {pass_.name}
                         is_cut_short = round_ == stage.rounds > 1 and bool(stats.rule_counts)
                         history.append(replace(stats, converged=False) if is_cut_short else stats)
+                if len(history) == runs_before:
+                    break
         return history
 
     def can_skip(self, name: str) -> bool:

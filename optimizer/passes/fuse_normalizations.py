@@ -95,7 +95,7 @@ def _epsilon(epsilon: Value, x: Value) -> float:
 def fuse_group_normalization(
     build: Builder, node: Node, x: Value, grouping: Node, norm: Node, scale: Value, shift: Value
 ) -> Value | None:
-    """InstanceNormalization of channels reshaped into groups is GroupNormalization, at half the speed."""
+    """InstanceNormalization of channels reshaped into groups is GroupNormalization, which ONNX Runtime runs slower."""
     groups, channels = grouping.output.size(1), x.size(1)
     if node.output.shape != x.shape or grouping.output.shape[0] != x.shape[0] or x.rank < 3 or channels % groups:
         return None
