@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 from zoosmith.optimizer.algebra.partition import Partition
@@ -19,6 +20,7 @@ from zoosmith.optimizer.verify.probe import Probe
 from zoosmith.optimizer.verify.running import Refusal, refusing
 
 _SECONDS = 1.0
+_MOST_OVERHEAD = 2e-6  # that the profiler adds to a kernel
 _WARM_UP = WarmUp(_SECONDS, 3, 20)
 _ADDED = "(added or renamed by the runtime)"
 
@@ -35,7 +37,7 @@ class Row:
 class Profile:
     inputs: dict[str, list[int]]
     seconds: list[float]
-    """Of a whole run of each model, without the profiler, which adds about a microsecond to each kernel."""
+    """Of a whole run of each model, without the profiler. The operators add up to it, and so do the nodes."""
     operators: list[Row]
     nodes: list[Row]
 
@@ -59,16 +61,31 @@ def compare(subject: Subject, other: Path | None, lineage: Lineage | None, optio
         except Refusal as refusal:
             raise ModelError(f"{model} does not run: {refusal}") from None
     timing = latency.alternate(runs[0], runs[-1], latency.clock_for(options.threads), _SECONDS, is_warm=True)
-    return side_by_side(profilers, feed, [min(each) for each in timing[: len(runs)]], lineage)
+    seconds = median(timing[0])
+    return side_by_side(profilers, feed, [seconds, seconds * latency.slowdown([timing])][: len(runs)], lineage)
 
 
 def side_by_side(
     profilers: Sequence[Profiler], feed: Mapping[str, Any], seconds: list[float], lineage: Lineage | None
 ) -> Profile:
-    sides = [profiler.kernels() for profiler in profilers]
+    sides = [scaled(profiler.kernels(), measured) for profiler, measured in zip(profilers, seconds)]
     operators = _rows(sides, [[each.kernel.op for each in side] for side in sides])
     shapes = {name: list(getattr(data, "shape", ())) for name, data in feed.items()}
     return Profile(shapes, seconds, operators, _rows(sides, _node_labels(sides, lineage)))
+
+
+def scaled(kernels: Sequence[Attributed], seconds: float) -> list[Attributed]:
+    """The profiler reads the wall clock, so it gives only each kernel's share of the `seconds` that were measured.
+
+    Its own cost is the same for each kernel, and goes first. Otherwise it would swell the cheap ones.
+    """
+    if not kernels:
+        return []
+    times = [each.kernel.seconds for each in kernels]
+    overhead = max(0, min(_MOST_OVERHEAD, *times, (sum(times) - seconds) / len(times)))
+    shares = [time - overhead for time in times] if any(times) else [1.0] * len(times)
+    scale = seconds / sum(shares)
+    return [Attributed(kernel._replace(seconds=share * scale), node) for (kernel, node), share in zip(kernels, shares)]
 
 
 def abridged(rows: Sequence[Row], count: int) -> list[Row]:
@@ -93,7 +110,7 @@ def _node_labels(sides: Sequence[Sequence[Attributed]], lineage: Lineage | None)
     names[1:] = [[(origins.get(name) or [name])[0] for name in side] for side in names[1:]]
     members = defaultdict[str, Counter[str]](Counter)
     for name, each in zip(names[0], sides[0]):
-        members[partition.root(name)][name] += round(each.kernel.seconds * 1e6)
+        members[partition.root(name)][name] += round(each.kernel.seconds * 1e9)
     labels = {
         root: f"{its.most_common(1)[0][0]}{f' and {len(its) - 1} more' * (len(its) > 1)}"
         for root, its in members.items()

@@ -2,13 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from functools import partial
-from operator import mul
 from typing import Any
 
 from zoosmith.infra.history.records import StoredProfile
-from zoosmith.optimizer.profiling.comparison import Row, abridged, side_by_side
+from zoosmith.optimizer.profiling.comparison import abridged, side_by_side
 from zoosmith.optimizer.profiling.profiler import Profiler, WarmUp
 from zoosmith.optimizer.report.lineage import Lineage
 from zoosmith.optimizer.runtime.latency import Runner
@@ -71,20 +70,10 @@ class TimedModel:
 def stored_profile(
     models: Sequence[TimedModel], feed: Mapping[str, Any], lineage: Lineage, seconds: Sequence[float]
 ) -> StoredProfile | None:
-    """The profiler reads the wall clock, so it gives only each kernel's share of the `seconds` that were measured."""
+    """None unless both were profiled, and either runs a kernel."""
     profilers = [model.profiler for model in models if model.profiler]
     if len(profilers) < len(models):
         return None
     profile = side_by_side(profilers, feed, list(seconds), lineage)
-    return {
-        "inputs": profile.inputs,
-        "operators": _stored_rows(profile.operators, seconds),
-        "nodes": _stored_rows(profile.nodes, seconds),
-    }
-
-
-def _stored_rows(rows: Sequence[Row], seconds: Sequence[float]) -> list[dict[str, Any]]:
-    totals = map(sum, zip(*(row.seconds for row in rows)))
-    scales = [measured / total if total else 0 for measured, total in zip(seconds, totals)]
-    scaled = (replace(row, seconds=list(map(mul, row.seconds, scales))) for row in rows)
-    return list(map(asdict, abridged(sorted(scaled, key=lambda row: -max(row.seconds)), _STORED_ROWS)))
+    operators, nodes = (list(map(asdict, abridged(rows, _STORED_ROWS))) for rows in (profile.operators, profile.nodes))
+    return {"inputs": profile.inputs, "operators": operators, "nodes": nodes} if operators else None

@@ -6,6 +6,9 @@ from click.testing import CliRunner
 
 from tests.models import parse
 from zoosmith.cli import main
+from zoosmith.optimizer.profiling.attribution import Attributed
+from zoosmith.optimizer.profiling.comparison import scaled
+from zoosmith.optimizer.runtime.profiles import Kernel
 
 MODEL = """(float[N,8,16,16] x) => (float[N,8,16,16] y) {
     c = Conv<pads=[1,1,1,1]>(x, w)  scaled = Mul(c, k)  a = Sin(scaled)  b = Cos(scaled)  y = Sub(a, b)
@@ -49,3 +52,18 @@ def test_a_results_kernels_count_for_the_originals_nodes():
 def test_a_model_that_takes_other_inputs_is_named():
     onnx.save(parse("(float[N] z) => (float[N] y) { y = Neg(z) }"), "other.onnx")
     assert "other.onnx does not run" in zoosmith("profile in.onnx other.onnx", 1)
+
+
+def test_each_table_adds_up_to_the_time_of_a_run():
+    found = json.loads(zoosmith("profile in.onnx in.onnx --json"))
+    for rows in (found["operators"], found["nodes"]):
+        assert list(map(sum, zip(*(row["seconds"] for row in rows)))) == pytest.approx(found["seconds"])
+
+
+@pytest.mark.parametrize(
+    ("profiled", "measured", "shown"),
+    [([11, 2, 2], 12, [10, 1, 1]), ([1002, 3002], 2000, [500, 1500]), ([1, 3], 8, [2, 6]), ([0, 0], 4, [2, 2])],
+)
+def test_the_profilers_own_cost_is_taken_from_each_kernel(profiled, measured, shown):
+    found = scaled([Attributed(Kernel("a", "Sin", each / 1e6), "a") for each in profiled], measured / 1e6)
+    assert [each.kernel.seconds * 1e6 for each in found] == pytest.approx(shown)

@@ -34,11 +34,13 @@ def test_a_timed_model_is_profiled_in_the_originals_names(site, prefect):
     named.graph.node[-1].name = MARKUP
     onnx.save(named, site.zoo / "named.onnx")
     onnx.save(parse(LOOP), site.zoo / "loop.onnx")
+    onnx.save(parse("(float[4] x) => (float[4] y) { y = Neg(w) }", w=(4,)), site.zoo / "constant.onnx")
 
     site.run(measure_latency=True)
 
     found = profiles(site)
     assert found["loop.onnx"] is None, "it is timed, and not profiled"
+    assert found["constant.onnx"] is None, "it runs no kernel"
     for model, sine in (("apart.onnx", "y"), ("named.onnx", MARKUP)):
         operators, nodes = (
             {row["name"]: row["kernels"] for row in found[model][key]} for key in ("operators", "nodes")

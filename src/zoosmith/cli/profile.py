@@ -38,13 +38,11 @@ def profile(model: Path, other: Path | None, top: int, as_json: bool, **options:
         print_json(asdict(found))
         return
     _print_rows("Operator", abridged(found.operators, top))
-    say()
     _print_rows("Node", abridged(found.nodes, top))
     first, *second = found.seconds
     beside = "".join(f" before and {units.duration(each)} after, {first / each:.2f}x as fast" for each in second)
     inputs = ", ".join(f"{name} {shape}" for name, shape in list(found.inputs.items())[:3])
     more = " and more" * (len(found.inputs) > 3)
-    say()
     say(f"A run takes {units.duration(first)}{beside}, on {inputs or 'no inputs'}{more}.")
 
 
@@ -56,3 +54,4 @@ def _print_rows(title: str, rows: Sequence["Row"]) -> None:
     if rows:
         columns = ("Kernels", "Time") if len(rows[0].seconds) == 1 else ("Kernels", "Before", "Kernels", "After")
         print_table((title, *columns), list(map(cells, rows)))
+        say()
