@@ -31,8 +31,7 @@ class Profiler:
         self, model: Probe, feed: Mapping[str, Any], threads: int, libraries: Sequence[str], *, saves_graph: bool = True
     ) -> None:
         """Some fused kernels are known only by their outputs in the runtime's graph. Saving it writes every weight."""
-        for node in model.nodes:
-            node.name = node.name or next(iter(node.output), "")
+        _name_nodes(model)
         self._model, self._feed, self._threads, self._libraries = model, feed, threads, libraries
         self._quickest: dict[tuple[str, str], Kernel] = {}
         self._outputs: dict[str, list[str]] = {}
@@ -75,3 +74,11 @@ class Profiler:
             self._were_interrupted.append(time.perf_counter() - wall > _INTERRUPTED * (time.process_time() - cpu))
             if runs >= warm_up.least_runs and time.perf_counter() > deadline and self._were_interrupted != [True, True]:
                 break
+
+
+def _name_nodes(model: Probe) -> None:
+    """As `Node.known_as` does, unless another node has that name, which the runtime would refuse."""
+    taken = {node.name for node in model.nodes}
+    for node in model.nodes:
+        if not node.name and node.output and node.output[0] not in taken:
+            node.name = node.output[0]

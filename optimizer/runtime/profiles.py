@@ -1,6 +1,7 @@
 """Where a model's time goes, by the runtime's own profile."""
 
 import json
+import re
 import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,6 +12,7 @@ from zoosmith.optimizer.runtime.sessions import Session, open_session
 
 _SUFFIX = "_kernel_time"
 _WITH_BODIES = ("If", "Loop", "Scan", "SequenceMap")
+_NAME = re.compile(r'(?<="name" :)"(.*?)"(?=,"args" : )', re.DOTALL)
 
 
 class Kernel(NamedTuple):
@@ -34,7 +36,7 @@ def profile(
 
 def end_profiling(session: Session) -> list[Kernel]:
     """Each node has the time of its quickest run, since other programs only ever add to it."""
-    events = json.loads(Path(session.end_profiling()).read_text(errors="replace"), strict=False)
+    events = _events(Path(session.end_profiling()).read_text(errors="replace"))
     times = defaultdict[tuple[str, str], list[int]](list)
     current = Counter[tuple[str, str]]()  # a node in a loop runs many times
     for event in events:
@@ -53,3 +55,10 @@ def by_operator(kernels: Iterable[Kernel]) -> dict[str, float]:
     for kernel in kernels:
         totals[kernel.op] += kernel.seconds
     return dict(sorted(totals.items(), key=lambda item: -item[1]))
+
+
+def _events(text: str) -> Any:
+    try:
+        return json.loads(text, strict=False)
+    except json.JSONDecodeError:  # older releases write a node's name as it is, quotes and all
+        return json.loads(_NAME.sub(lambda name: json.dumps(name[1]), text), strict=False)

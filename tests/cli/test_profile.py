@@ -67,3 +67,11 @@ def test_each_table_adds_up_to_the_time_of_a_run():
 def test_the_profilers_own_cost_is_taken_from_each_kernel(profiled, measured, shown):
     found = scaled([Attributed(Kernel("a", "Sin", each / 1e6), "a") for each in profiled], measured / 1e6)
     assert [each.kernel.seconds * 1e6 for each in found] == pytest.approx(shown)
+
+
+@pytest.mark.parametrize("name", ["y", 'a "b"', "a\\x"], ids=["another node's output", "quotes", "backslash"])
+def test_a_node_may_have_any_name(name):
+    model = parse("(float[4] x) => (float[4] y) { a = Sin(x)  y = Cos(a) }")
+    model.graph.node[0].name = name
+    onnx.save(model, "named.onnx")
+    assert kernels(json.loads(zoosmith("profile named.onnx --json"))["nodes"])[name] == [1]
