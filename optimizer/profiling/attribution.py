@@ -9,6 +9,7 @@ from onnx import NodeProto
 from zoosmith.optimizer.runtime.profiles import Kernel
 
 _CUTS = re.compile(r"[_/]|$")
+_WORDS = re.compile(r"MatMul|.[a-z]*")
 _MOST_FUSED = 3
 
 
@@ -41,7 +42,12 @@ def _chief(last: NodeProto, op: str, producers: Mapping[str, NodeProto]) -> Node
     """A Conv that took in a Relu counts as the Conv."""
     nearby = [last]
     for _ in range(_MOST_FUSED):
-        if chief := next((node for node in nearby if node.op_type in op), None):
+        if chief := next((node for node in nearby if _words(node.op_type) <= _words(op)), None):
             return chief
         nearby = [producers[name] for node in nearby for name in node.input if name in producers]
     return last
+
+
+def _words(op: str) -> set[str]:
+    """A DynamicQuantizeMatMul stands for a MatMulInteger, and not for a Mul."""
+    return set(_WORDS.findall(op)) - {"Integer"}

@@ -6,7 +6,7 @@ from click.testing import CliRunner
 
 from tests.models import parse
 from zoosmith.cli import main
-from zoosmith.optimizer.profiling.attribution import Attributed
+from zoosmith.optimizer.profiling.attribution import Attributed, attribute
 from zoosmith.optimizer.profiling.comparison import scaled
 from zoosmith.optimizer.runtime.profiles import Kernel
 
@@ -37,6 +37,14 @@ def test_kernels_are_counted_after_the_runtimes_fusions():
     assert (operators["Conv"], operators["Sin"], "Mul" in operators) == ([1], [1], False)
     assert kernels(found["nodes"])["c"] == [1]
     assert found["inputs"] == {"x": [1, 8, 16, 16]}
+
+
+def test_a_fused_integer_product_does_not_count_for_the_mul_before_it():
+    text = """(float[4,4] x, uint8[4,4] w) => (int32[4,4] y) {
+        [square] m = Mul(x, x)  [quantize] q, s, z = DynamicQuantizeLinear(m)  [product] y = MatMulInteger(q, w)
+    }"""
+    (found,) = attribute([Kernel("product", "DynamicQuantizeMatMul", 1.0)], parse(text).graph.node, {})
+    assert found.node == "product"
 
 
 def test_a_results_kernels_count_for_the_originals_nodes():
