@@ -35,7 +35,7 @@ def answers(path: Path, feeds: list[dict]) -> list[np.ndarray]:
 
 
 def differ(a: np.ndarray, b: np.ndarray) -> bool:
-    if a.shape != b.shape or a.dtype.kind != "f":
+    if a.shape != b.shape or a.dtype.kind != "f" or not a.size:
         return not np.array_equal(a, b)
     return not np.allclose(b, a, TOLERANCE, TOLERANCE * np.sqrt(np.mean(np.square(a))) + 5e-7, equal_nan=True)
 
